@@ -1,0 +1,21 @@
+"""Writes a reference checkpoint for each layer that has none.
+
+Existing files stand for what users have stored. Never rewrite them.
+"""
+import sys
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from reference import LAYERS, awkward_graph, expected, make_layer
+
+if __name__ == '__main__':
+    for kind in LAYERS:
+        file = Path(__file__).with_name(f'{kind}.pt')
+        if not file.exists():
+            torch.manual_seed(0)
+            layer, inputs = make_layer(kind, shift_scale=0.25), awkward_graph()
+            torch.save({'state_dict': layer.state_dict(), 'inputs': inputs,
+                        'output': expected(layer, *inputs).detach()}, file)

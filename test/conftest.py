@@ -1,0 +1,63 @@
+import importlib
+import os
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from reference import LAYERS, MATRICES
+
+settings.register_profile('seeded', derandomize=True, database=None,
+                          deadline=None, max_examples=25,
+                          suppress_health_check=list(HealthCheck))
+settings.load_profile('seeded')
+torch.set_num_threads(1)  # The tests run side by side.
+
+
+def pytest_addoption(parser):
+    parser.addoption('--require-sparse', action='store_true',
+                     help='fail, and do not skip, without torch-sparse')
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_offline(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError('the tests run offline')
+
+    monkeypatch.setattr(socket, 'create_connection', refuse)
+    monkeypatch.setattr(socket, 'getaddrinfo', refuse)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=LAYERS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=MATRICES)
+def matrix(request):
+    return request.param
+
+
+@pytest.fixture
+def torch_sparse(request):
+    if request.config.getoption('--require-sparse'):
+        importlib.import_module('torch_scatter')
+        return importlib.import_module('torch_sparse')
+    return pytest.importorskip('torch_sparse')
+
+
+@pytest.fixture
+def real_data():
+    """Gives the folder of a data set class, if its raw files are at hand."""
+    def folder(class_name, name):
+        if not os.environ.get('TGCN_DATA'):
+            pytest.skip('TGCN_DATA is not set')
+        root = Path(os.environ['TGCN_DATA']) / class_name
+        if not (root / name / 'raw').is_dir():
+            pytest.skip(f'TGCN_DATA does not hold {name}')
+        return root
+
+    return folder

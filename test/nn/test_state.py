@@ -1,0 +1,124 @@
+import copy
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_geometric_tgcn as tgcn
+from reference import assert_near, awkward_graph, expected, make_layer
+
+
+def shift_of(layer):
+    return layer.beta if hasattr(layer, 'beta') else layer.alpha
+
+
+def test_reference_checkpoint(kind):
+    saved = torch.load(
+        Path(__file__).parents[1] / 'checkpoints' / f'{kind}.pt')
+    layer = make_layer(kind)  # The file brings its own `shift_scale`.
+    layer.load_state_dict(saved['state_dict'])
+    assert layer.shift_scale == 0.25
+    assert_near(layer(*saved['inputs']), saved['output'])
+
+
+@pytest.mark.parametrize('scale', [0.1, 1.0])
+def test_shift_is_a_scaled_parameter(scale):
+    layer = tgcn.TaylorConv(3, 4, alpha=0.3, shift_scale=scale)
+    assert layer.alpha.item() == pytest.approx(0.3)
+    assert layer.raw_alpha.item() == pytest.approx(0.3 / scale)
+    optimizer = torch.optim.Adam(layer.parameters(), lr=0.01)
+    layer(*awkward_graph()).sum().backward()
+    optimizer.step()
+    assert abs(layer.alpha.item() - 0.3) == pytest.approx(0.01 * scale, 1e-3)
+
+
+def test_set_shift(kind):
+    layer = make_layer(kind).double()
+    layer.set_shift(-0.6)
+    assert_near(shift_of(layer), torch.full_like(shift_of(layer), -0.6), 1e-15)
+    for name in ('alpha', 'beta'):
+        with pytest.raises(AttributeError, match='set_shift'):
+            setattr(layer, name, torch.nn.Parameter(torch.zeros(1)))
+    for value in (torch.zeros(5), float('nan')):
+        with pytest.raises(ValueError, match='shape|finite'):
+            layer.set_shift(value)
+    assert shift_of(layer).flatten()[0].item() == pytest.approx(-0.6)
+
+
+def test_fixed_shift_is_no_parameter(kind):
+    name = 'beta' if kind in ('type2', 'adaptive', 'node_prop') else 'alpha'
+    layer = make_layer(kind, **{name: 0.4, f'train_{name}': False})
+    assert not any('raw_' in key or 'gate' in key
+                   for key, _ in layer.named_parameters())
+    assert f'raw_{name}' in layer.state_dict()
+    assert shift_of(layer).mean().item() == pytest.approx(0.4)
+
+
+def test_reset_parameters(kind):
+    layer = make_layer(kind)
+    changed = copy.deepcopy(layer.state_dict())
+    layer.reset_parameters()
+    assert not shift_of(layer).any()
+    assert not any(torch.equal(value, changed[key])
+                   for key, value in layer.named_parameters())
+
+
+def test_reset_restores_the_given_beta():
+    beta = torch.randn(6)
+    layer, wanted = tgcn.NodeTaylorConv(3, 4, 6, beta=beta), beta.clone()
+    beta.zero_()
+    layer.set_shift(1.0)
+    layer.reset_parameters()
+    assert_near(layer.beta, wanted)
+
+
+def test_repr():
+    assert repr(tgcn.TaylorConv(16, 32)) == 'TaylorConv(16, 32)'
+    assert repr(tgcn.NodeTaylorConv(1, 2, 3, normalize=False)) == (
+        'NodeTaylorConv(1, 2, num_nodes=3, normalize=False)')
+    assert repr(tgcn.FullTaylorConv(1, 2, matrix='random_walk')) == (
+        'FullTaylorConv(1, 2, K=2, matrix=RandomWalkMatrix())')
+    assert repr(tgcn.TaylorProp(5)) == 'TaylorProp(K=5)'
+
+
+@pytest.mark.parametrize('duplicate', [
+    copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_copies_are_equal_and_independent(kind, matrix, duplicate):
+    layer, inputs = make_layer(kind, matrix=matrix), awkward_graph()
+    out = layer(*inputs)
+    twin = duplicate(layer)
+    layer.reset_parameters()
+    assert torch.equal(twin(*inputs), out)
+
+
+@pytest.mark.parametrize('sparse', [False, True])
+@pytest.mark.parametrize('out_channels', [2, 5])
+def test_lazy_input_size(kind, sparse, out_channels):
+    x, *graph = awkward_graph()
+    given = x.to_sparse() if sparse else x
+    layer, empty = (make_layer(kind, -1, out_channels) for _ in range(2))
+    empty.load_state_dict(layer.state_dict())
+    twin = copy.deepcopy(layer)
+    assert_near(twin(given, *graph), expected(twin, x, *graph))
+    out = layer(given, *graph)
+    assert_near(out, expected(layer, x, *graph))
+    empty.load_state_dict(layer.state_dict())
+    assert torch.equal(empty(given, *graph), out)
+
+
+def test_meta_device(kind):
+    inputs = awkward_graph()
+    with torch.device('meta'):
+        layer = make_layer(kind)
+    out = layer(*(value.to('meta') for value in inputs))
+    layer.to_empty(device='cpu').reset_parameters()
+    assert out.shape == layer(*inputs).shape
+    assert_near(layer(*inputs), expected(layer, *inputs))
+
+
+def test_public_names():
+    for name in tgcn.__all__:
+        if 'Taylor' in name:
+            assert getattr(tgcn.nn, name) is getattr(tgcn, name)
+    assert not hasattr(tgcn, 'TGCN')

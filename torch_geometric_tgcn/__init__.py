@@ -1,0 +1,30 @@
+"""Taylor-based graph convolutions for PyTorch Geometric."""
+from . import nn, train, transforms
+from .matrices import RepresentingMatrix
+from .nn import (
+    AdaptiveTaylorConv,
+    FullTaylorConv,
+    NodeTaylorConv,
+    SharedTaylorConv,
+    TaylorConv,
+    TaylorGCN,
+    TaylorProp,
+    convert_gcn,
+)
+
+__version__ = '0.1.0'
+
+__all__ = [
+    'AdaptiveTaylorConv',
+    'FullTaylorConv',
+    'NodeTaylorConv',
+    'RepresentingMatrix',
+    'SharedTaylorConv',
+    'TaylorConv',
+    'TaylorGCN',
+    'TaylorProp',
+    'convert_gcn',
+    'nn',
+    'train',
+    'transforms',
+]

@@ -1,0 +1,20 @@
+"""What P is: from any PyG graph input to edge weights and a diagonal."""
+from .adjacency import AdjacencyMatrix
+from .base import RepresentingMatrix
+from .gcn import GCNMatrix
+from .laplacian import LaplacianMatrix
+from .pagerank import PageRankMatrix
+from .random_walk import RandomWalkMatrix
+from .resolver import MATRIX_NAMES, is_built_in, resolve_matrix
+
+__all__ = [
+    'MATRIX_NAMES',
+    'AdjacencyMatrix',
+    'GCNMatrix',
+    'LaplacianMatrix',
+    'PageRankMatrix',
+    'RandomWalkMatrix',
+    'RepresentingMatrix',
+    'is_built_in',
+    'resolve_matrix',
+]

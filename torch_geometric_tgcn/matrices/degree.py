@@ -1,0 +1,36 @@
+"""Row sums, and their inverses with the inverse of zero taken as zero."""
+import torch
+from torch import Tensor
+
+from ..execution import require
+
+
+def row_sums(edge_index: Tensor, edge_weight: Tensor,
+             num_nodes: int) -> Tensor:
+    zeros = edge_weight.new_zeros(num_nodes)
+    return zeros.scatter_add(0, edge_index[1], edge_weight)
+
+
+def inverse(degree: Tensor) -> Tensor:
+    require(degree.abs() != float('inf'),
+            "A node's degree overflows. Scale the edge weights down")
+    is_zero = degree == 0
+    # Masking before the division too keeps the gradient finite.
+    return degree.masked_fill(is_zero, 1).reciprocal().masked_fill(is_zero, 0)
+
+
+def inverse_sqrt(degree: Tensor) -> Tensor:
+    require(
+        (degree >= 0) & (degree != float('inf')),
+        "A node's degree is negative or overflows, so it has no square root. "
+        "Use non-negative, moderate edge weights, or the matrix "
+        "'adjacency', 'laplacian' or 'random_walk'")
+    is_zero = degree == 0
+    return torch.rsqrt(degree.masked_fill(is_zero, 1)).masked_fill(is_zero, 0)
+
+
+def scale_both_ends(edge_index: Tensor, edge_weight: Tensor,
+                    scale: Tensor) -> Tensor:
+    # The scales multiply first, so that a symmetric A stays so to the bit.
+    return edge_weight * (scale.index_select(0, edge_index[0]) *
+                          scale.index_select(0, edge_index[1]))

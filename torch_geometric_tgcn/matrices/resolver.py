@@ -1,0 +1,82 @@
+"""Turns a layer's options into one matrix."""
+import copy
+from collections.abc import Callable
+
+from .adjacency import AdjacencyMatrix
+from .base import RepresentingMatrix
+from .gcn import GCNMatrix
+from .laplacian import LaplacianMatrix
+from .pagerank import PageRankMatrix
+from .random_walk import RandomWalkMatrix
+
+_FACTORIES: dict[str, Callable[[], RepresentingMatrix]] = {
+    'gcn': GCNMatrix,
+    'adjacency': AdjacencyMatrix,
+    'random_walk': RandomWalkMatrix,
+    'pagerank': PageRankMatrix,
+    'laplacian': LaplacianMatrix,
+    'normalized_laplacian': lambda: LaplacianMatrix(normalized=True),
+}
+_BUILT_IN = (GCNMatrix, AdjacencyMatrix, RandomWalkMatrix, PageRankMatrix,
+             LaplacianMatrix)
+
+MATRIX_NAMES = tuple(_FACTORIES)
+
+
+def is_built_in(matrix: RepresentingMatrix) -> bool:
+    """Whether the matrix depends on the graph and its ``repr`` alone."""
+    return type(matrix) in _BUILT_IN
+
+
+def resolve_matrix(matrix: str | RepresentingMatrix, normalize: bool = True,
+                   improved: bool = False,
+                   add_self_loops: bool | None = None) -> RepresentingMatrix:
+    if not normalize:
+        if matrix != 'gcn':
+            raise ValueError(
+                f"'normalize=False' takes the given edge weights as the "
+                f"matrix, so 'matrix={matrix!r}' would be ignored. Drop one "
+                f"of the two")
+        return _with_loops(AdjacencyMatrix(), "'normalize=False'", improved,
+                           add_self_loops)
+
+    if isinstance(matrix, str) and matrix in _FACTORIES:
+        matrix = _FACTORIES[matrix]()
+    if not isinstance(matrix, RepresentingMatrix):
+        raise ValueError(f"Unknown matrix {matrix!r}. Choose one of "
+                         f"{', '.join(MATRIX_NAMES)}, or pass an instance of "
+                         f"'RepresentingMatrix'")
+    return _with_loops(matrix, repr(matrix), improved, add_self_loops)
+
+
+def _with_loops(matrix: RepresentingMatrix, label: str, improved: bool,
+                add_self_loops: bool | None) -> RepresentingMatrix:
+    if not improved and add_self_loops is None:
+        return matrix
+
+    if type(matrix) is PageRankMatrix:
+        matrix = copy.deepcopy(matrix)
+        matrix.gcn = _gcn_with_loops(matrix.gcn, improved, add_self_loops)
+        return matrix
+    if type(matrix) is GCNMatrix:
+        return _gcn_with_loops(matrix, improved, add_self_loops)
+
+    if improved or add_self_loops:
+        option = 'improved' if improved else 'add_self_loops'
+        raise ValueError(f"'{option}=True' would be ignored: the layer adds "
+                         f"no self loops with {label}. Drop the option, or "
+                         f"use the matrix 'gcn' or 'pagerank'")
+    if not is_built_in(matrix):
+        raise ValueError(f"'add_self_loops=False' would be ignored: {label} "
+                         f"decides on its own self loops. Drop the option")
+    return matrix
+
+
+def _gcn_with_loops(matrix: GCNMatrix, improved: bool,
+                    add_self_loops: bool | None) -> GCNMatrix:
+    if add_self_loops is None:
+        add_self_loops = matrix.add_self_loops
+    elif add_self_loops and not matrix.add_self_loops:
+        raise ValueError(f"'add_self_loops=True' contradicts {matrix}. Drop "
+                         f"one of the two")
+    return GCNMatrix(improved or matrix.improved, add_self_loops)

@@ -1,0 +1,74 @@
+"""Writes a representing matrix into a ``Data`` object."""
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from .checks import check_indices, check_matrix, read_graph
+from .degree import row_sums
+from .formats import working_dtype
+
+if TYPE_CHECKING:
+    from .base import RepresentingMatrix
+
+
+def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
+    name = type(matrix).__name__
+    if not isinstance(data, Data):
+        raise TypeError(f"{name} transforms a 'Data' object (got "
+                        f"'{type(data).__name__}'). Call 'to_homogeneous()' "
+                        f"on a heterogeneous graph")
+    if data.edge_index is None:
+        raise ValueError(f"{name} needs 'data.edge_index'. Apply it before "
+                         f"'ToSparseTensor'")
+
+    num_nodes = data.num_nodes
+    edges, weight = read_graph(data.edge_index, data.edge_weight, num_nodes,
+                               weight_dtype(data))
+    edge_index, value, diagonal = matrix.weights(edges, weight, num_nodes)
+    check_matrix(name, edge_index, value, diagonal, num_nodes)
+    check_indices(edge_index, num_nodes)
+
+    others = other_edge_attributes(data)
+    if others and not torch.equal(edge_index, edges):
+        raise ValueError(f"{name} replaces the edges, so {others} would no "
+                         f"longer match them. Delete these attributes first")
+
+    loops = diagonal.nonzero().flatten()
+    for key in others:
+        data[key] = pad_edge_attribute(data, key, loops.numel())
+    data.edge_index = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
+    data.edge_weight = torch.cat([value, diagonal[loops]])
+    data.degree = row_sums(edges, weight, num_nodes)
+    return data
+
+
+def weight_dtype(data: Data) -> torch.dtype:
+    """float64 if the features or the weights have it, and else float32."""
+    dtypes = [working_dtype(value) for value in (data.x, data.edge_weight)
+              if isinstance(value, Tensor)]
+    return torch.float64 if torch.float64 in dtypes else torch.float32
+
+
+def other_edge_attributes(data: Data) -> list[str]:
+    # PyG goes by length, which link prediction labels may share by chance.
+    return [
+        key for key in data.edge_attrs()
+        if key not in ('edge_index', 'edge_weight')
+        and not key.endswith('label_index') and f'{key}_index' not in data
+    ]
+
+
+def pad_edge_attribute(data: Data, key: str, count: int) -> Tensor:
+    value = data[key]
+    if count == 0:
+        return value
+    if not isinstance(value, Tensor):
+        raise ValueError(f"The edge attribute '{key}' cannot be extended to "
+                         f"the added self loops. Make it a tensor, or delete "
+                         f"it first")
+    dim = data.__cat_dim__(key, value)
+    shape = list(value.shape)
+    shape[dim] = count
+    return torch.cat([value, value.new_zeros(shape)], dim=dim)

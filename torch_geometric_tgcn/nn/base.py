@@ -1,0 +1,209 @@
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch_geometric.typing import OptTensor
+
+from ..execution import require
+from ..matrices import RepresentingMatrix, resolve_matrix
+from ..propagation import Propagation, SparseInputLinear
+from ..propagation.signals import along_nodes
+
+
+class TaylorLayer(Propagation):
+    r"""The base of all layers: a matrix :math:`\mathbf{P}`, and a learnable
+    shift :math:`\alpha` or :math:`\beta` of its diagonal.
+
+    Every layer takes these options, by keyword.
+
+    Args:
+        matrix: :obj:`"gcn"`, :obj:`"adjacency"`, :obj:`"random_walk"`,
+            :obj:`"pagerank"`, :obj:`"laplacian"`,
+            :obj:`"normalized_laplacian"`, or a
+            :class:`~torch_geometric_tgcn.transforms.RepresentingMatrix`.
+        normalize: If :obj:`False`, the given edge weights are
+            :math:`\mathbf{P}`.
+        improved: If :obj:`True`, an added self loop weighs 2.
+        add_self_loops: If :obj:`False`, :obj:`"gcn"` and :obj:`"pagerank"`
+            add no self loops.
+        cached: Accepted as in :class:`~torch_geometric.nn.conv.GCNConv`. It
+            changes nothing: the matrix is always reused, and never stale.
+        shift_scale: The shift is this factor times a parameter, so the factor
+            sets the size of its steps. The paper has :obj:`1.0`.
+        **kwargs: Arguments of
+            :class:`~torch_geometric.nn.conv.MessagePassing`, such as
+            :obj:`flow`. :obj:`aggr` must be a sum.
+
+    Attributes:
+        num_hops (int): How far a node's output reaches into the graph.
+    """
+    __jit_unused_properties__ = [  # noqa: RUF012
+        'alpha', 'beta', 'explain', 'decomposed_layers'
+    ]
+
+    shift_scale: Tensor
+    raw_alpha: Tensor
+    raw_beta: Tensor
+
+    def __init__(
+        self,
+        order: int,
+        *,
+        matrix: str | RepresentingMatrix = 'gcn',
+        normalize: bool = True,
+        improved: bool = False,
+        add_self_loops: bool | None = None,
+        cached: bool = False,
+        shift_scale: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            resolve_matrix(matrix, normalize, improved, add_self_loops),
+            check_count('K', order), **kwargs)
+        if not 0 < shift_scale < float('inf'):
+            raise ValueError(f"'shift_scale' must be positive and finite (got"
+                             f" {shift_scale}). To fix the shift, set "
+                             f"'train_alpha' or 'train_beta' to False")
+        self.normalize = bool(normalize)
+        self.improved = bool(improved)
+        self.cached = bool(cached)
+        self.add_self_loops = any(
+            getattr(module, 'add_self_loops', False)
+            for module in self.matrix.modules())
+        self._initial_scale = float(shift_scale)
+        self.register_buffer('shift_scale', torch.tensor(self._initial_scale))
+
+    def register_shift(self, name: str, value: float | Tensor, train: bool,
+                       num_nodes: int | None = None) -> None:
+        """Creates the parameter behind ``alpha`` or ``beta``."""
+        self._shift_name = name
+        self._per_node = num_nodes is not None
+        raw = torch.empty(
+            1 if num_nodes is None else check_count('num_nodes', num_nodes))
+        if train:
+            self.register_parameter(f'raw_{name}', Parameter(raw))
+        else:
+            self.register_buffer(f'raw_{name}', raw)
+        self._initial_shift = self._checked_shift(value).tolist()
+
+    def register_bias(self, out_channels: int, bias: bool) -> None:
+        self.register_parameter(
+            'bias', Parameter(torch.empty(out_channels)) if bias else None)
+
+    def reset_parameters(self) -> None:
+        """Resets all learnable parameters, the shift included."""
+        super().reset_parameters()
+        self.shift_scale.fill_(self._initial_scale)
+        self.set_shift(self._initial_shift)
+        for module in self.modules():
+            if isinstance(module, SparseInputLinear):
+                module.reset_parameters()
+        if getattr(self, 'bias', None) is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    @property
+    def alpha(self) -> Tensor:
+        """The scalar shift of the formula. Read-only."""
+        return self.shift_scale * self.raw_alpha.squeeze(0)
+
+    @property
+    def beta(self) -> Tensor:
+        """The formula's shift for each node. Read-only."""
+        return self.shift_scale * self.raw_beta
+
+    @torch.jit.unused
+    def set_shift(self, value: Any) -> None:
+        """Writes ``alpha`` or ``beta``: one value, or one for each node."""
+        raw = getattr(self, f'raw_{self._shift_name}')
+        with torch.no_grad():
+            raw.copy_(self._checked_shift(value).to(raw) / self.shift_scale)
+
+    def shift(self, x: Tensor, n_id: OptTensor = None) -> Tensor:
+        """The shift, shaped to multiply ``x``."""
+        if hasattr(self, 'raw_alpha'):
+            if n_id is not None:
+                raise ValueError("'n_id' selects from a per-node beta, which "
+                                 "this layer lacks. Drop it, or set "
+                                 "'num_nodes'")
+            return self.shift_scale * self.raw_alpha
+        else:  # TorchScript compiles only the branch that applies.
+            raw = self.raw_beta
+            if self._per_node:
+                raw = select_nodes(raw, x.size(self.node_dim), n_id)
+            return along_nodes(self.shift_scale * raw, x, self.node_dim)
+
+    def finish(self, out: Tensor, x: Tensor,
+               bias: OptTensor = None) -> Tensor:
+        """Rounds to the dtype that ``GCNConv`` would return."""
+        if bias is None:
+            return out.to(x.dtype)
+        return out.to(torch.promote_types(x.dtype, bias.dtype))
+
+    def _checked_shift(self, value: Any) -> Tensor:
+        name = self._shift_name
+        count = getattr(self, f'raw_{name}').numel()
+        shift = torch.as_tensor(value, dtype=torch.float64,
+                                device='cpu').detach().squeeze()
+        if shift.shape not in ((), (count, )):
+            allowed = f' or {count}, one for each node' if count != 1 else ''
+            raise ValueError(f"'{name}' has the shape {list(shift.shape)}. "
+                             f"Pass one value{allowed}")
+        if not shift.isfinite().all():
+            raise ValueError(f"'{name}' must be finite")
+        return shift
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ('alpha', 'beta'):
+            raise AttributeError(f"'{name}' is read-only. Call "
+                                 f"'set_shift(value)' to change it")
+        super().__setattr__(name, value)
+
+    def describe(self, *arguments: object) -> str:
+        parts = [str(argument) for argument in arguments]
+        if not self.normalize:
+            parts.append('normalize=False')
+        elif repr(self.matrix) != 'GCNMatrix()':
+            parts.append(f'matrix={self.matrix}')
+        return f"{self.__class__.__name__}({', '.join(parts)})"
+
+
+def make_linear(in_channels: int, out_channels: int) -> SparseInputLinear:
+    if not isinstance(in_channels, Integral):
+        raise ValueError(f"'in_channels' must be one integer (got "
+                         f"{in_channels!r}): bipartite graphs are not "
+                         f"supported")
+    return SparseInputLinear(in_channels, out_channels, bias=False,
+                             weight_initializer='glorot')
+
+
+def add_bias(out: Tensor, bias: OptTensor) -> Tensor:
+    return out if bias is None else out + bias
+
+
+def check_count(name: str, value: int) -> int:
+    if (isinstance(value, bool) or not isinstance(value, Integral)
+            or value < 0):
+        raise ValueError(f"'{name}' must be a non-negative integer (got "
+                         f"{value!r})")
+    return int(value)
+
+
+def select_nodes(beta: Tensor, num_rows: int, n_id: OptTensor) -> Tensor:
+    if n_id is None:
+        if not torch.jit.is_tracing() and beta.size(0) != num_rows:
+            raise ValueError(
+                f"beta holds {beta.size(0)} values ('num_nodes'), but 'x' has"
+                f" {num_rows} nodes. Pass 'n_id' for a subgraph, or use "
+                f"'AdaptiveTaylorConv' on other graphs")
+        return beta
+    if not torch.jit.is_tracing() and (
+            n_id.dim() != 1 or n_id.size(0) != num_rows
+            or (n_id.dtype != torch.int64 and n_id.dtype != torch.int32)):
+        raise ValueError(f"'n_id' must hold one integer id for each of the "
+                         f"{num_rows} nodes of 'x'")
+    require((n_id >= 0) & (n_id < beta.size(0)),
+            "'n_id' holds an id that beta has no value for. Ids run from 0 "
+            "to 'num_nodes' - 1")
+    return beta.index_select(0, n_id)

@@ -1,0 +1,112 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch_geometric.typing import Adj, OptTensor
+
+from .base import TaylorLayer
+
+
+class TaylorProp(TaylorLayer):
+    r"""The general filter (Eq. 17 and 31), with no feature weights:
+
+    .. math::
+        \mathbf{X}' = \sum_{k=0}^{K} \theta_k
+        (\mathbf{P} + \alpha \mathbf{I})^k \mathbf{X}
+
+    Beside free :math:`\theta_k`, :math:`\alpha` adds no new filter. It only
+    reparametrises them, which changes how they train.
+
+    Args:
+        K: The highest power.
+        theta: The initial coefficients, of the shape :math:`(K + 1)`, or
+            :math:`(K + 1, F)` for a filter on each channel. The default is
+            the filter of :class:`~torch_geometric.nn.conv.APPNP` with the
+            teleport probability 0.1.
+        train_theta: If :obj:`False`, the coefficients stay fixed.
+        num_nodes: If given, a :math:`\beta` for each node takes the place of
+            :math:`\alpha`.
+        alpha: The initial :math:`\alpha`.
+        train_alpha: If :obj:`False`, :math:`\alpha` stays fixed.
+        beta: The initial :math:`\beta`: one value, or :obj:`num_nodes`.
+        train_beta: If :obj:`False`, :math:`\beta` stays fixed.
+        **kwargs: The options of :class:`TaylorLayer`.
+
+    Shapes:
+        - **input:** as for :class:`TaylorConv`, and with :obj:`num_nodes`,
+          :obj:`n_id` as for :class:`NodeTaylorConv`
+        - **output:** features :math:`(*, N, F)`
+    """
+    theta: Tensor
+
+    def __init__(
+        self,
+        K: int,
+        *,
+        theta: Tensor | Sequence[float] | None = None,
+        train_theta: bool = True,
+        num_nodes: int | None = None,
+        alpha: float = 0.0,
+        train_alpha: bool = True,
+        beta: float | Tensor = 0.0,
+        train_beta: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(K, **kwargs)
+        self.K = self.order
+        self.num_nodes = num_nodes
+
+        if num_nodes is None:
+            if torch.as_tensor(beta, device='cpu').any() or not train_beta:
+                raise ValueError("'beta' and 'train_beta' would be ignored. "
+                                 "Set 'num_nodes' for a per-node shift")
+            self.register_shift('alpha', alpha, train_alpha)
+        else:
+            if alpha != 0 or not train_alpha:
+                raise ValueError("'alpha' and 'train_alpha' would be ignored "
+                                 "beside 'num_nodes'. Use 'beta' and "
+                                 "'train_beta'")
+            self.register_shift('beta', beta, train_beta, num_nodes)
+
+        initial = _initial_theta(theta, self.K)
+        self._initial_theta = initial.tolist()
+        if train_theta:
+            self.theta = Parameter(torch.empty(initial.shape))
+        else:
+            self.register_buffer('theta', torch.empty(initial.shape))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        with torch.no_grad():
+            self.theta.copy_(self.theta.new_tensor(self._initial_theta))
+
+    def forward(self, x: Tensor, edge_index: Adj,
+                edge_weight: OptTensor = None,
+                n_id: OptTensor = None) -> Tensor:
+        P = self.operator(x, edge_index, edge_weight)
+        if (not torch.jit.is_tracing() and self.theta.dim() == 2
+                and self.theta.size(1) != x.size(-1)):
+            raise ValueError(f"'theta' has {self.theta.size(1)} channels, but"
+                             f" 'x' has {x.size(-1)}. Give them one width")
+        out = self.power_series(P, x, self.shift(x, n_id), self.theta)
+        return self.finish(out, x)
+
+    def __repr__(self) -> str:
+        if self.num_nodes is None:
+            return self.describe(f'K={self.K}')
+        return self.describe(f'K={self.K}', f'num_nodes={self.num_nodes}')
+
+
+def _initial_theta(theta: Tensor | Sequence[float] | None, K: int) -> Tensor:
+    if theta is None:
+        theta = [0.1 * 0.9**k for k in range(K)] + [0.9**K]
+    theta = torch.as_tensor(theta, dtype=torch.float64, device='cpu').detach()
+    if theta.dim() not in (1, 2) or theta.size(0) != K + 1:
+        raise ValueError(f"'theta' has the shape {list(theta.shape)}. Pass "
+                         f"K + 1 = {K + 1} values, or as many rows")
+    if not theta.isfinite().all():
+        raise ValueError("'theta' must be finite")
+    return theta

@@ -1,0 +1,30 @@
+"""The shapes of node features."""
+import torch
+from torch import Tensor
+
+
+def check_signal(x: Tensor, node_dim: int) -> None:
+    if isinstance(x, (tuple, list)):
+        raise ValueError(
+            "Got a pair of feature tensors, but bipartite graphs are not "
+            "supported: a shift needs one set of nodes. Use a layer such as "
+            "'SAGEConv' or 'GraphConv' on these edges")
+    if not isinstance(x, Tensor):
+        raise TypeError(f"'x' must be a dense or sparse 'torch.Tensor' (got "
+                        f"'{type(x).__name__}'). Convert it first")
+    if not x.is_floating_point():
+        raise ValueError(f"'x' must hold floating-point features (got "
+                         f"{x.dtype}). Call '.float()' on it")
+    if not -x.dim() <= node_dim < x.dim() - 1 or node_dim == -1:
+        raise ValueError(
+            f"'x' needs nodes in dimension {node_dim} and features in a later"
+            f" one (got the shape {list(x.shape)}). Call '.unsqueeze(-1)' on "
+            f"a single feature")
+
+
+def along_nodes(values: Tensor, x: Tensor, node_dim: int) -> Tensor:
+    """Reshapes one value for each node, or edge, to broadcast against x."""
+    trailing = x.dim() - 1 - node_dim if node_dim >= 0 else -1 - node_dim
+    for _ in range(trailing):
+        values = torch.unsqueeze(values, -1)
+    return values
