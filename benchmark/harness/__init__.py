@@ -1,0 +1,2 @@
+"""What the benchmark scripts share. It uses the package's public names only.
+"""

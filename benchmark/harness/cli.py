@@ -1,0 +1,93 @@
+"""Command-line options and errors."""
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+class UsageError(Exception):
+    """A problem that the user can mend, shown as one line."""
+
+
+def run(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except UsageError as error:
+        sys.exit(f'error: {error}')
+    except KeyboardInterrupt:
+        print('Interrupted.', file=sys.stderr)
+        sys.exit(130)
+
+
+def one_of(names: Iterable[str]) -> Callable[[str], str]:
+    """An argument type that ignores case, and takes ``-`` for ``_``."""
+    def fold(name: str) -> str:
+        return name.strip().lower().replace('-', '_')
+
+    known = {fold(name): name for name in names}
+
+    def parse(text: str) -> str:
+        if fold(text) not in known:
+            raise argparse.ArgumentTypeError(
+                f"unknown name {text!r}; choose from "
+                f"{', '.join(known.values())}")
+        return known[fold(text)]
+
+    return parse
+
+
+def number(kind: type, low: float, high: float = math.inf,
+           above: bool = False) -> Callable[[str], float]:
+    """An argument type for ``low <= value < high``."""
+    def parse(text: str) -> float:
+        value = kind(text)
+        if not low <= value < high or (above and value == low):
+            limit = f' and below {high}' if high < math.inf else ''
+            raise argparse.ArgumentTypeError(
+                f"must be {'above' if above else 'at least'} {low}{limit} "
+                f"(got {text})")
+        return value
+
+    parse.__name__ = kind.__name__  # argparse names the type in its errors.
+    return parse
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def output_file(text: str) -> Path:
+    """An argument type that refuses a bad path before the work is done."""
+    file = path(text)
+    folder = next(parent for parent in file.absolute().parents
+                  if parent.exists())
+    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise argparse.ArgumentTypeError(f'cannot write a file at {text!r}')
+    return file
+
+
+def device(text: str) -> str:
+    try:
+        torch.zeros(1, device=text.lower()).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise argparse.ArgumentTypeError(
+            f'{text!r} is not available: {first_line(error)}') from error
+    return text.lower()
+
+
+def add_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--root', type=path,
+        default=os.environ.get('TGCN_DATA') or REPOSITORY / 'data',
+        help="the data, in one folder for each of PyG's data set classes "
+        "(default: $TGCN_DATA, or else data/)")
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

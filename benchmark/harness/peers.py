@@ -1,0 +1,88 @@
+"""PyG's models, with the input dropout of its citation examples."""
+import itertools
+import math
+
+import torch
+from torch import Tensor
+from torch_geometric import nn
+
+from torch_geometric_tgcn.nn import Dropout, SparseInputLinear
+
+from .settings import Settings
+
+
+class Peer(torch.nn.Module):
+    """Dropout, an optional linear encoder, and then a graph model."""
+    def __init__(self, body: torch.nn.Module, dropout: torch.nn.Module,
+                 encoder: torch.nn.Module | None = None) -> None:
+        super().__init__()
+        self.dropout, self.encoder, self.body = dropout, encoder, body
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = self.dropout(x)
+        if self.encoder is not None:
+            x = self.encoder(x)
+        return self.body(x, edge_index)
+
+
+def gcn(settings: Settings, features: int, classes: int) -> Peer:
+    body = nn.GCN(features, settings.hidden, settings.layers, classes,
+                  dropout=settings.dropout, cached=True)
+    return Peer(body, torch.nn.Dropout(settings.dropout))
+
+
+def gcn_sparse(settings: Settings, features: int, classes: int) -> Peer:
+    """The same model, with the sparse features and dropout of ours."""
+    model = gcn(settings, features, classes)
+    model.dropout = model.body.dropout = Dropout(settings.dropout)
+    first = model.body.convs[0]
+    first.lin = sparse_twin(first.lin)
+    return model
+
+
+def gat(settings: Settings, features: int, classes: int) -> Peer:
+    """Eight heads share the hidden units, and the output layer has one."""
+    heads = math.gcd(8, settings.hidden)
+    widths = [features, *[settings.hidden] * (settings.layers - 1)]
+    body = nn.GAT(features, settings.hidden, settings.layers, classes,
+                  heads=heads, act='elu', dropout=settings.dropout)
+    body.convs[-1] = nn.GATConv(widths[-1], classes, dropout=settings.dropout)
+    body.convs[0].lin = sparse_twin(body.convs[0].lin)
+    body.dropout = Dropout(settings.dropout)
+    return Peer(body, Dropout(settings.dropout))
+
+
+def gin(settings: Settings, features: int, classes: int) -> Peer:
+    """A sum commutes with the first weights, so these run before it."""
+    body = nn.GIN(settings.hidden, settings.hidden, settings.layers, classes,
+                  train_eps=True)
+    for conv, width in zip(
+            body.convs, [settings.hidden] * (settings.layers - 1) + [classes],
+            strict=True):
+        # PyG narrows the last MLP to the classes, where its ReLUs die.
+        conv.nn = nn.MLP([settings.hidden, settings.hidden, width], norm=None)
+    body.dropout = Dropout(settings.dropout)
+    return Peer(body, Dropout(settings.dropout),
+                SparseInputLinear(features, settings.hidden, bias=False))
+
+
+def appnp(settings: Settings, features: int, classes: int) -> Peer:
+    options = {'K': 10, 'alpha': 0.1, **settings.options}
+    return Peer(nn.APPNP(**options, cached=True), Dropout(settings.dropout),
+                _mlp(settings, features, classes))
+
+
+def _mlp(settings: Settings, features: int, classes: int) -> torch.nn.Module:
+    widths = [features, *[settings.hidden] * (settings.layers - 1), classes]
+    steps: list[torch.nn.Module] = []
+    for size, following in itertools.pairwise(widths):
+        steps += [SparseInputLinear(size, following), torch.nn.ReLU(),
+                  Dropout(settings.dropout)]
+    return torch.nn.Sequential(*steps[:-2])
+
+
+def sparse_twin(lin: nn.Linear) -> SparseInputLinear:
+    twin = SparseInputLinear(lin.in_channels, lin.out_channels,
+                             lin.bias is not None, lin.weight_initializer)
+    twin.load_state_dict(lin.state_dict())
+    return twin

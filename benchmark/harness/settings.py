@@ -1,0 +1,31 @@
+"""Everything that decides the outcome of a training run."""
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the paper's, with the package's default shift.
+
+    ``options`` holds further arguments of the model.
+    """
+    dataset: str
+    model: str
+    split: str = 'random'
+    directed: bool = False
+    matrix: str = 'gcn'
+    layers: int | None = None
+    K: int = 2
+    shift_scale: float = 0.1
+    hidden: int = 40
+    dropout: float = 0.5
+    lr: float = 0.01
+    weight_decay: float = 5e-4
+    epochs: int = 200
+    patience: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.layers is None:  # Eq. 36 for the higher orders, else Eq. 35.
+            layers = 1 if self.model in ('type3', 'type4') else 2
+            object.__setattr__(self, 'layers', layers)
