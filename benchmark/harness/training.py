@@ -45,5 +45,24 @@ def train_once(
             f'{settings.model} on {settings.dataset}: {error}') from error
 
 
+def training_step(settings: Settings, root: Path,
+                  device: str = 'cpu') -> Callable[[], None]:
+    """One epoch's forward pass, backward pass and update, warmed up."""
+    model, data = prepare(settings, root, 0, 0, device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=settings.lr,
+                                 weight_decay=settings.weight_decay,
+                                 fused=True)
+    nodes = data.train_mask.nonzero().flatten()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        logits = model(data.x, data.edge_index)[nodes]
+        torch.nn.functional.cross_entropy(logits, data.y[nodes]).backward()
+        optimizer.step()
+
+    step()
+    return step
+
+
 def metric_name(dataset: str) -> str:
     return 'ROC AUC' if dataset in datasets.SCORED_BY_AUC else 'accuracy'

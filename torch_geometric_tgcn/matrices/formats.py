@@ -26,6 +26,8 @@ def to_edges(graph: Adj, edge_weight: OptTensor,
                              f"{graph.dim()}). Pass one [N, N] matrix")
         _check_sparse(graph.size(0), graph.size(1), edge_weight, num_nodes)
         target, source, edge_weight = sparse_entries(graph)
+        # `torch.compile` fails on a view of a sparse tensor.
+        edge_weight = edge_weight.clone()
         edge_index = torch.stack([source, target])
     else:
         edge_index = graph

@@ -45,18 +45,23 @@ class PageRankMatrix(RepresentingMatrix):
             return None
         return self.teleport / (2 - self.teleport), 1.0
 
-    @torch.jit.unused
     def weights(self, edge_index: Tensor, edge_weight: Tensor,
                 num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
         if self.top_k is None:
             raise ValueError("The PageRank matrix is dense and cannot be "
                              "written as edges. Set 'top_k', as in "
                              "'PageRankMatrix(top_k=32)'")
-        if not is_eager():
+        if torch.jit.is_scripting() or not is_eager():
             raise NotImplementedError(
                 "PageRank's 'top_k' entries cannot be found in a recorded "
                 "program. Apply the matrix as a transform first, and set "
                 "'normalize=False'")
+        return self._top_k_weights(edge_index, edge_weight, num_nodes)
+
+    @torch.jit.unused
+    def _top_k_weights(self, edge_index: Tensor, edge_weight: Tensor,
+                       num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+        assert self.top_k is not None
         edge_index, value = top_entries(
             *self._normalized(edge_index, edge_weight, num_nodes),
             self.teleport, self.top_k, self._solver_steps)

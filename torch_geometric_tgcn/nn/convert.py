@@ -49,7 +49,7 @@ def from_gcn(cls: type[TaylorConv], conv: GCNConv, share: bool,
         layer.lin.weight = weight if share else copy.deepcopy(weight)
     layer.bias = conv.bias if share else copy.deepcopy(conv.bias)
     if conv.add_self_loops:
-        layer._gcnconv_loop_weight = 2.0 if improved else 1.0
+        layer._gcnconv_loop_weight = 2 if improved else 1
     return layer
 
 

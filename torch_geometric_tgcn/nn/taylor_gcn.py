@@ -93,7 +93,7 @@ class TaylorGCN(BasicGNN):
         sampled counts are accepted, and nothing is trimmed by them: trimming
         would change degrees, and it assumes one hop for each layer.
         """
-        if edge_attr is not None:
+        if isinstance(edge_attr, Tensor):
             raise ValueError("'edge_attr' would be ignored. Pass one value "
                              "for each edge as 'edge_weight'")
         x = self.input_dropout(x)

@@ -33,6 +33,7 @@ class Dropout(torch.nn.Dropout):
         return torch.nn.functional.dropout(x, self.p)
 
     @torch.jit.unused
+    @torch.compiler.disable
     def _drop_stored(self, x: Tensor) -> Tensor:
         if x.layout == torch.sparse_csr and not x.requires_grad:
             return csr_tensor(x.crow_indices(), x.col_indices(),

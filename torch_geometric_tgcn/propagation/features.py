@@ -32,6 +32,7 @@ class SparseInputLinear(Linear):
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
     @torch.jit.unused
+    @torch.compiler.disable
     def _sparse_forward(self, x: Tensor) -> Tensor:
         if x.size(1) != self.weight.size(1):
             raise ValueError(f"'x' has {x.size(1)} features, but the layer "

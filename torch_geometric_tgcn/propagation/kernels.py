@@ -13,7 +13,9 @@ from .csr import Csr
 def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
              add: OptTensor = None) -> Tensor:
     """Returns ``matrix @ x + shift * x + add`` in new memory."""
-    x = x.detach().contiguous()
+    if x.requires_grad:  # `embedding_bag` would prepare a backward pass.
+        x = x.detach()
+    x = x.contiguous()
     if matrix.diagonal is not None:
         shift = matrix.diagonal if shift is None else matrix.diagonal + shift
     out = _sparse_product(matrix, x)

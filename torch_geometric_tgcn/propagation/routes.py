@@ -49,7 +49,7 @@ class Propagation(MessagePassing):
         self.order = order
         self.matrix = matrix
         # Above zero, the weight of the loops that a converted `GCNConv` added.
-        self._gcnconv_loop_weight = 0.0
+        self._gcnconv_loop_weight = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -77,7 +77,7 @@ class Propagation(MessagePassing):
         if self._gcnconv_loop_weight > 0:
             edge_weight = gcnconv_weights(graph, edge_index, edge_weight,
                                           num_nodes, dtype,
-                                          self._gcnconv_loop_weight)
+                                          float(self._gcnconv_loop_weight))
 
         if not torch.jit.is_scripting():
             if self._may_use_csr(x):

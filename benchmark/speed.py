@@ -1,0 +1,94 @@
+"""Times the layers against PyG's, in turns, after checking that they agree.
+
+Keep the machine idle meanwhile. Install torch-sparse to include it as a peer.
+"""
+import argparse
+import json
+import warnings
+
+import torch
+from tqdm import tqdm
+
+from harness import cli, files, pages, timing
+from harness.cli import UsageError, number, one_of
+from speed_parts import cases, report
+from speed_parts.contest import GRAPHS, Bench
+
+CASES = ('layer', *cases.CASES)
+NEED_NO_DATA = ('layer', 'tagconv', 'appnp', 'new_graph', 'learned_weights',
+                'first_step_memory', 'growth')
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--case', nargs='+', type=one_of(CASES),
+                        help=f"any of {', '.join(CASES)} (default: all)")
+    parser.add_argument('--graph', nargs='+', type=one_of(GRAPHS),
+                        help=f"any of {', '.join(GRAPHS)} (default: all)")
+    parser.add_argument('--width', nargs='+', type=number(int, 1),
+                        help='for the case "layer" (default: 16 64 256)')
+    parser.add_argument('--threads', nargs='+', type=number(int, 1),
+                        default=[2, 1], help='"layer" runs with each, and the '
+                        'other cases with the most (default: 2 1)')
+    parser.add_argument('--device', type=cli.device, default='cpu')
+    parser.add_argument('--quick', action='store_true',
+                        help='seconds: a small generated graph, no compiler')
+    parser.add_argument('--json', type=cli.output_file, metavar='FILE',
+                        default='results/speed.json',
+                        help='the plot goes beside it (default: %(default)s)')
+    parser.add_argument('--publish', type=cli.path, metavar='FILE',
+                        help="measure nothing, and put an earlier run's JSON "
+                        "file into the manual")
+    cli.add_root(parser)
+    return parser.parse_args()
+
+
+def measure(args: argparse.Namespace) -> list[report.Record]:
+    bench = Bench(args.root, args.device, args.quick)
+    graphs = args.graph or (['generated'] if args.quick else GRAPHS)
+    widths = args.width or ([64] if args.quick else [16, 64, 256])
+    for name in graphs:  # Missing data shows before anything is timed.
+        bench.graph(name)
+
+    records = []
+    with tqdm(unit='case', leave=False) as progress:
+        for case in args.case or (NEED_NO_DATA if args.quick else CASES):
+            progress.set_description(case)
+            torch.manual_seed(0)
+            torch.set_num_threads(max(args.threads))
+            torch.compiler.reset()
+            for record in (cases.layer(bench, graphs, widths, args.threads)
+                           if case == 'layer' else
+                           cases.CASES[case](bench, graphs)):
+                records.append({'case': case,
+                                'threads': torch.get_num_threads(), **record})
+                files.write_json(args.json, {
+                    'format': 1, 'hardware': timing.hardware(args.device),
+                    'versions': files.versions(), 'records': records})
+                progress.update()
+    return records
+
+
+def main() -> None:
+    args = parse_arguments()
+    if args.publish:
+        try:
+            records = json.loads(args.publish.read_bytes())['records']
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(f'cannot read {args.publish}: {error}') from error
+        for name, table in report.tables(records).items():
+            pages.fill(pages.DOCS / 'performance.md', name, table)
+        report.plot(records, pages.DOCS / 'figures' / 'speed.png')
+        return
+
+    warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
+    records = measure(args)
+    report.plot(records, args.json.with_suffix('.png'))
+    print('Times are medians in ms, with the interquartile range in brackets.'
+          ' Memory is in MB.')
+    for name, table in report.tables(records).items():
+        print(f'\n{name}\n\n{table}')
+
+
+if __name__ == '__main__':
+    cli.run(main)
