@@ -24,6 +24,12 @@ def is_compiled() -> bool:
             and not is_transforming())
 
 
+@torch.jit.unused
+def may_hold_any(mask: Tensor) -> bool:
+    """False only where the values can be read, and none is true."""
+    return not is_eager() or mask.is_meta or bool(mask.any())
+
+
 def require(condition: Tensor, message: str) -> None:
     """Raises unless ``condition`` is true throughout.
 

@@ -62,6 +62,9 @@ def read_graph(graph: Adj, edge_weight: OptTensor, num_nodes: int,
                dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Returns checked int64 edges, and their weights in ``dtype``."""
     edge_index, edge_weight = to_edges(graph, edge_weight, num_nodes)
-    edge_weight = fill_weights(edge_index, edge_weight, dtype)
-    check_edges(edge_index, edge_weight, num_nodes)
-    return edge_index.long(), edge_weight
+    weight = fill_weights(edge_index, edge_weight, dtype)
+    if edge_weight is None:
+        check_indices(edge_index, num_nodes)
+    else:
+        check_edges(edge_index, weight, num_nodes)
+    return edge_index.long(), weight

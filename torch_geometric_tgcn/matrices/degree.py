@@ -2,7 +2,7 @@
 import torch
 from torch import Tensor
 
-from ..execution import require
+from ..execution import is_eager, require
 
 
 def row_sums(edge_index: Tensor, edge_weight: Tensor,
@@ -20,6 +20,8 @@ def inverse(degree: Tensor) -> Tensor:
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:
+    if not torch.jit.is_scripting() and _is_surely_positive(degree):
+        return degree.rsqrt()
     require(
         (degree >= 0) & (degree != float('inf')),
         "A node's degree is negative or overflows, so it has no square root. "
@@ -34,3 +36,12 @@ def scale_both_ends(edge_index: Tensor, edge_weight: Tensor,
     # The scales multiply first, so that a symmetric A stays so to the bit.
     return edge_weight * (scale.index_select(0, edge_index[0]) *
                           scale.index_select(0, edge_index[1]))
+
+
+@torch.jit.unused
+def _is_surely_positive(degree: Tensor) -> bool:
+    """One reduction that spares small graphs eight masking steps."""
+    if not is_eager() or degree.is_meta or degree.numel() == 0:
+        return False
+    lowest, highest = torch.aminmax(degree.detach())
+    return lowest.item() > 0 and highest.item() < float('inf')

@@ -1,5 +1,7 @@
+import torch
 from torch import Tensor
 
+from ..execution import may_hold_any
 from .base import RepresentingMatrix
 from .degree import inverse_sqrt, row_sums, scale_both_ends
 
@@ -31,14 +33,17 @@ class GCNMatrix(RepresentingMatrix):
 
     def weights(self, edge_index: Tensor, edge_weight: Tensor,
                 num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-        added = edge_weight.new_zeros(num_nodes)
+        source, target = edge_index[0], edge_index[1]
+        loop = 2.0 if self.improved else float(self.add_self_loops)
+        added = edge_weight.new_full([num_nodes], loop)
         if self.add_self_loops:
-            is_loop = (edge_index[0] == edge_index[1]).to(edge_weight.dtype)
-            has_none = row_sums(edge_index, is_loop, num_nodes) == 0
-            added = added.masked_fill(has_none, 2.0 if self.improved else 1.0)
+            is_loop = source == target
+            if torch.jit.is_scripting() or may_hold_any(is_loop):
+                counts = row_sums(edge_index, is_loop.to(added.dtype),
+                                  num_nodes)
+                added = added.masked_fill(counts > 0, 0)
 
-        scale = inverse_sqrt(
-            row_sums(edge_index, edge_weight, num_nodes) + added)
+        scale = inverse_sqrt(added.scatter_add(0, target, edge_weight))
         return (edge_index, scale_both_ends(edge_index, edge_weight, scale),
                 added * scale * scale)
 

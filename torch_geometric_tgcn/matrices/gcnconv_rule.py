@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
-from ..execution import is_eager
+from ..execution import is_eager, may_hold_any
 from .checks import check_indices
 from .formats import fill_weights
 
@@ -16,10 +16,11 @@ def gcnconv_weights(graph: Adj, edge_index: Tensor, edge_weight: OptTensor,
                     num_nodes: int, dtype: torch.dtype,
                     added_weight: float) -> OptTensor:
     is_loop = edge_index[0] == edge_index[1]
-    if not torch.jit.is_scripting() and is_eager() and not is_loop.is_meta:
-        if added_weight == 1 and not is_loop.any():
+    if not torch.jit.is_scripting():
+        if added_weight == 1 and not may_hold_any(is_loop):
             return edge_weight
-        check_indices(edge_index, num_nodes)
+        if is_eager() and not is_loop.is_meta:
+            check_indices(edge_index, num_nodes)
 
     weight = fill_weights(edge_index, edge_weight, dtype)
     if isinstance(graph, SparseTensor):  # Loops are replaced.

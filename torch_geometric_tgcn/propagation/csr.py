@@ -1,14 +1,18 @@
 """Sparse matrices in compressed rows, with their transposes."""
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import OptTensor
 
+from .indexing import is_sorted, stable_sort, take
+
 
 def index_dtype(*sizes: int) -> torch.dtype:
-    """The narrowest dtype that can count up to each of ``sizes``."""
-    return torch.int32 if max(sizes) < 2**31 else torch.int64
+    """A dtype that can count up to each of ``sizes``.
+
+    Narrow indices save memory, but the kernel is slower with few of them.
+    """
+    return torch.int32 if 2**19 < max(sizes) < 2**31 else torch.int64
 
 
 class Csr:
@@ -31,15 +35,22 @@ class Csr:
                      diagonal: OptTensor = None) -> 'Csr':
         dtype = index_dtype(*shape, value.numel())
         row, col = row.to(dtype, copy=True), col.to(dtype, copy=True)
-        matrix = _compress(row, col, value, shape, diagonal)
+        matrix = _compress(row, col, value, shape, diagonal, is_sorted(row))
         # PyG's usual order of edges gives the transpose with no sort.
-        if _is_sorted(col):
+        if is_sorted(col):
             matrix._keep_transpose(
-                _compress(col, row, value, shape[::-1], diagonal))
+                _compress(col, row, value, shape[::-1], diagonal, True))
         return matrix
 
     def rows(self) -> Tensor:
         return ptr2index(self.rowptr, output_size=self.col.numel())
+
+    def row_block(self, start: int, end: int) -> 'Csr':
+        """A view of some rows' entries, without the diagonal."""
+        rowptr = self.rowptr[start:end + 1]
+        entries = slice(int(rowptr[0]), int(rowptr[-1]))
+        return Csr(rowptr - entries.start, self.col[entries],
+                   self.value[entries], self.shape[1])
 
     def side(self, transposed: bool) -> 'Csr':
         """The matrix, or its transpose, which is built on first use."""
@@ -47,8 +58,7 @@ class Csr:
             return self
         if self._transpose is None and not self._is_own_transpose:
             other = _compress(self.col, self.rows(), self.value,
-                              self.shape[::-1], self.diagonal)
-            other.kept_order &= self.kept_order
+                              self.shape[::-1], self.diagonal, False)
             self._keep_transpose(other)
         return self._transpose or self
 
@@ -73,7 +83,7 @@ class FilledCsr(Csr):
     """
     def __init__(self, pattern: Csr, entries: Tensor) -> None:
         self.pattern, self.entries = pattern, entries.detach().contiguous()
-        value = (self.entries if pattern.kept_order else _take(
+        value = (self.entries if pattern.kept_order else take(
             self.entries, pattern.value))
         super().__init__(pattern.rowptr, pattern.col, value, pattern.shape[1])
 
@@ -90,28 +100,15 @@ def make_pattern(row: Tensor, col: Tensor, shape: tuple[int, int]) -> Csr:
     return Csr.from_entries(row, col, positions, shape)
 
 
-def _is_sorted(index: Tensor) -> bool:
-    return index.numel() < 2 or int(index.diff().min()) >= 0
-
-
 def _compress(row: Tensor, col: Tensor, value: Tensor, shape: tuple[int, ...],
-              diagonal: OptTensor) -> Csr:
-    kept_order = _is_sorted(row)
+              diagonal: OptTensor, kept_order: bool) -> Csr:
     if kept_order:
         value = value.clone(memory_format=torch.contiguous_format)
     else:
-        row, order = row.sort(stable=True)
-        col, value = _take(col, order), _take(value, order)
+        row, order = stable_sort(row, shape[0])
+        col, value = take(col, order), take(value, order)
     rowptr = torch._convert_indices_from_coo_to_csr(
         row, shape[0], out_int32=row.dtype == torch.int32)
     matrix = Csr(rowptr, col, value, shape[1], diagonal)
     matrix.kept_order = kept_order
     return matrix
-
-
-def _take(values: Tensor, index: Tensor) -> Tensor:
-    if not values.is_cpu:
-        return values.take(index)
-    # NumPy gathers single values up to four times as fast as torch.
-    positions: np.ndarray = np.from_dlpack(index)
-    return torch.from_numpy(np.from_dlpack(values.detach()).take(positions))

@@ -10,6 +10,7 @@ from ..matrices.checks import check_indices
 from ..matrices.formats import sparse_entries, working_dtype
 from .cache import Holder
 from .csr import Csr, FilledCsr, make_pattern
+from .dense import DenseProduct, suits_onednn
 from .product import product
 
 
@@ -29,6 +30,10 @@ class SparseInputLinear(Linear):
                     and x.dense_dim() == 0):
                 return self._sparse_forward(x)
             x = x.to_dense()
+        if not torch.jit.is_scripting():
+            if (self.bias is None and is_eager()
+                    and suits_onednn(x, self.weight)):
+                return DenseProduct.apply(x, self.weight)
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
     @torch.jit.unused

@@ -8,6 +8,9 @@ from torch.nn.functional import embedding_bag
 from torch_geometric.typing import OptTensor
 
 from .csr import Csr
+from .memory import is_large, new_matrix
+
+BLOCK_BYTES = 2**22
 
 
 def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
@@ -18,6 +21,8 @@ def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
     x = x.contiguous()
     if matrix.diagonal is not None:
         shift = matrix.diagonal if shift is None else matrix.diagonal + shift
+    if is_large(x, matrix.shape[0], x.size(1)):
+        return _multiply_in_blocks(matrix, x, shift, add)
     out = _sparse_product(matrix, x)
     if shift is not None:
         out.addcmul_(shift, x)
@@ -35,6 +40,24 @@ def entry_dots(pattern: Csr, left: Tensor, right: Tensor) -> Tensor:
         left.contiguous(), right.contiguous(), pattern.col,
         pattern.rowptr[:-1], pattern.rows(), 0)
     return dots if pattern.kept_order else out.scatter_(0, pattern.value, dots)
+
+
+def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
+                        add: OptTensor) -> Tensor:
+    """Finishes each block of rows while it is in the processor's cache."""
+    out = new_matrix(x, matrix.shape[0], x.size(1))
+    size = max(BLOCK_BYTES // (4 * x.size(1)), 64 * torch.get_num_threads())
+    for start in range(0, len(out), size):
+        rows = slice(start, start + size)
+        block = _sparse_product(matrix.row_block(start, start + size), x)
+        if shift is None:
+            out[rows] = block
+        else:
+            torch.addcmul(block, shift.expand(len(out), 1)[rows], x[rows],
+                          out=out[rows])
+        if add is not None:
+            out[rows].add_(add.expand_as(out)[rows])
+    return out
 
 
 def _sparse_product(matrix: Csr, x: Tensor) -> Tensor:

@@ -46,11 +46,12 @@ class CsrSource:
                                        dtype)
             edges, weight, diagonal = matrix.step_weights(
                 edges.flip(0) if flipped else edges, weight, num_nodes)
-            check_matrix(type(matrix).__name__, edges, weight, diagonal,
-                         num_nodes)
+            if edge_weight is not None:  # Counts cannot overflow.
+                check_matrix(type(matrix).__name__, edges, weight, diagonal,
+                             num_nodes)
             return Csr.from_entries(
                 edges[1], edges[0], weight, (num_nodes, num_nodes),
-                diagonal.unsqueeze(1) if diagonal.any() else None)
+                diagonal.unsqueeze(1) if diagonal.count_nonzero() else None)
 
         return self.holder.find((repr(matrix), num_nodes, dtype, flipped),
                                 (edge_index, edge_weight), build)
