@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
-from harness import training
+from harness import timing, training
 from harness.settings import Settings
 from harness.store import Record, Store
 from torch_geometric_tgcn.nn import TaylorLayer
@@ -38,6 +39,20 @@ class Study:
             self._result(settings, run, name.endswith('_curve'))[name]
             for run in range(runs or self.runs)
         ])
+
+    def epoch_times(self, plan: list[Settings]) -> list[float]:
+        """The milliseconds of a training step, measured in turns."""
+        def measure() -> Record:
+            steps = {str(i): training.training_step(settings, self.root)
+                     for i, settings in enumerate(plan)}
+            times = timing.take_turns(steps, turns, seconds=1.5)
+            return {'ms': [summary['ms'] for summary in times.values()]}
+
+        turns = 1 if self.epochs else 11
+        key = {'plan': list(map(asdict, plan)), 'turns': turns,
+               'threads': torch.get_num_threads(),
+               'hardware': timing.hardware()}
+        return self.store('times').get(key, measure)['ms']
 
     def _shortened(self, settings: Settings) -> Settings:
         return replace(settings, epochs=self.epochs or settings.epochs)

@@ -58,6 +58,19 @@ def test_blocks_with_second_and_batched_gradients(small_thresholds):
         assert_near(*pair)
 
 
+def test_blocks_under_the_compiler(small_thresholds):
+    x, *graph = random_graph(70, 200)
+    layer = make_layer('type1', 3, 2)
+    torch.compiler.reset()
+    program = torch.compile(layer, backend='aot_eager', fullgraph=True)
+    inputs = [x.requires_grad_(), *layer.parameters()]
+    for pair in zip(
+            *(torch.autograd.grad(out.square().sum(), inputs)
+              for out in (program(x, *graph), expected(layer, x, *graph))),
+            strict=True):
+        assert_near(*pair)
+
+
 def test_real_thresholds_against_the_edge_route():
     x, edge_index, weight = random_graph(140_001, 530_000, channels=64)
     layer = make_layer('type2', 64, 64, 140_001)

@@ -14,7 +14,7 @@ from torch.library import custom_op
 from torch_geometric.typing import OptTensor
 
 from ..matrices.checks import check_edges
-from . import kernels
+from . import dense, kernels
 from .csr import Csr, FilledCsr
 from .product import shift_gradient
 from .source import CsrSource
@@ -70,6 +70,11 @@ def entry_dots(handle: Tensor, entries: Tensor, left: Tensor,
     return kernels.entry_dots(_MATRICES[int(handle)], left, right)
 
 
+@custom_op('torch_geometric_tgcn::dense_product', **_OPTIONS)
+def dense_product(x: Tensor, weight: Tensor) -> Tensor:
+    return dense.multiply(x, weight)
+
+
 def _fake_handle(token: Tensor, *args: Any) -> Tensor:
     return token.new_empty(1)
 
@@ -102,3 +107,8 @@ product.register_fake(lambda handle, entries, x, *_: x.new_empty(x.shape))
 entry_dots.register_fake(
     lambda handle, entries, *_: entries.new_empty(entries.shape))
 product.register_autograd(_backward, setup_context=_save)
+dense_product.register_fake(
+    lambda x, weight: x.new_empty(x.size(0), weight.size(0)))
+dense_product.register_autograd(
+    lambda ctx, grad: dense.gradients(ctx, grad, dense_product),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs))

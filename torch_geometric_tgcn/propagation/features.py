@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
-from ..execution import is_eager
+from ..execution import is_compiled, is_eager
 from ..matrices.checks import check_indices
 from ..matrices.formats import sparse_entries, working_dtype
+from . import compiled
 from .cache import Holder
 from .csr import Csr, FilledCsr, make_pattern
-from .dense import DenseProduct, suits_onednn
+from .dense import dense_product, may_suit_onednn
 from .product import product
 
 
@@ -31,9 +32,11 @@ class SparseInputLinear(Linear):
                 return self._sparse_forward(x)
             x = x.to_dense()
         if not torch.jit.is_scripting():
-            if (self.bias is None and is_eager()
-                    and suits_onednn(x, self.weight)):
-                return DenseProduct.apply(x, self.weight)
+            if self.bias is None:
+                if is_eager() and may_suit_onednn(x, self.weight):
+                    return dense_product(x, self.weight)
+                if is_compiled() and may_suit_onednn(x, self.weight):
+                    return compiled.dense_product(x, self.weight)
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
     @torch.jit.unused

@@ -1,0 +1,53 @@
+"""Reproduces the paper's experiments on citation graphs.
+
+Each result is stored as it comes, so a stopped command resumes.
+"""
+import argparse
+
+from harness import cli, plots
+from harness.cli import number, one_of
+from reproduction import figures, options, tables
+from reproduction.published import DATASETS
+from reproduction.study import Study
+
+# Each experiment, with the data sets that the paper runs it on.
+EXPERIMENTS = {
+    'table3': (tables.table3, DATASETS),
+    'table4': (tables.table4, DATASETS[:2]),
+    'table5': (tables.table5, DATASETS[:2]),
+    'table6': (tables.table6, DATASETS),
+    'table7': (tables.table7, DATASETS),
+    'figure1': (figures.figure1, DATASETS),
+    'figure2': (figures.figure2, DATASETS[:2]),
+    'figure3': (figures.figure3, DATASETS[:1]),
+    'shift': (tables.shift, DATASETS[:2]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('experiment', nargs='*', type=one_of(EXPERIMENTS),
+                        help=f"any of {', '.join(EXPERIMENTS)} (default: all)")
+    parser.add_argument('--dataset', nargs='+', type=one_of(DATASETS),
+                        help="default: those of the paper's experiment")
+    parser.add_argument('--runs', type=number(int, 1),
+                        help='runs of each model (default: 10)')
+    cli.add_root(parser)
+    args = options.parse(parser)
+
+    study = Study(args.root, args.out / 'paper',
+                  args.runs or (1 if args.quick else 10),
+                  epochs=2 if args.quick else None)
+    for name in args.experiment or EXPERIMENTS:
+        experiment, usual = EXPERIMENTS[name]
+        result = experiment(
+            study, args.dataset or (usual[:1] if args.quick else usual))
+        if isinstance(result, dict):
+            options.show(result, args.publish)
+        else:
+            plots.save(result, args.figures / f'{name}.png')
+            print(f'\nWrote {args.figures / name}.png')
+
+
+if __name__ == '__main__':
+    cli.run(main)
