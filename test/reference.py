@@ -1,5 +1,6 @@
 """The dense formulas, written apart from the package, and small graphs."""
 import torch
+from torch_geometric.utils import to_undirected
 
 import torch_geometric_tgcn as tgcn
 
@@ -126,3 +127,13 @@ def random_graph(num_nodes, num_edges, channels=3):
 def use_edge_route(layer):
     layer.register_propagate_forward_hook(lambda *_: None)
     return layer
+
+
+def undirected_graph(num_nodes=30, num_edges=90):
+    """Weighted, in float64, and connected but for the last node."""
+    x, edge_index, weight = random_graph(num_nodes - 1, num_edges)
+    path = torch.arange(num_nodes - 1).unfold(0, 2, 1).t()
+    graph = to_undirected(
+        torch.cat([edge_index, path], dim=1),
+        torch.cat([weight, torch.ones(num_nodes - 2)]).double())
+    return torch.cat([x, torch.ones(1, 3)]).double(), *graph

@@ -1,5 +1,5 @@
 """Taylor-based graph convolutions for PyTorch Geometric."""
-from . import nn, train, transforms
+from . import nn, spectral, train, transforms
 from .matrices import RepresentingMatrix
 from .nn import (
     AdaptiveTaylorConv,
@@ -25,6 +25,7 @@ __all__ = [
     'TaylorProp',
     'convert_gcn',
     'nn',
+    'spectral',
     'train',
     'transforms',
 ]

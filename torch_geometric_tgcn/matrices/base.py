@@ -68,6 +68,10 @@ class RepresentingMatrix(BaseTransform, torch.nn.Module):
         steps: list[tuple[float, float, float]] = []
         return steps
 
+    def eigenvalues_from_step(self, values: Tensor) -> Tensor:
+        """Maps M's eigenvalues to P's. The map is increasing."""
+        return values
+
     @torch.jit.unused
     def forward(self, data: Any) -> Any:
         return write_matrix(data, self)

@@ -79,6 +79,11 @@ class PageRankMatrix(RepresentingMatrix):
             steps = self._solver_steps(symmetric)
         return steps
 
+    def eigenvalues_from_step(self, values: Tensor) -> Tensor:
+        if self.top_k is not None:
+            return values
+        return self.teleport / (1 - (1 - self.teleport) * values)
+
     def _normalized(self, edge_index: Tensor, edge_weight: Tensor,
                     num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
         require(edge_weight >= 0,

@@ -6,6 +6,8 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import Adj, OptTensor
 
+from .. import series
+from ..matrices import RepresentingMatrix, resolve_matrix
 from .base import TaylorLayer
 
 
@@ -77,6 +79,48 @@ class TaylorProp(TaylorLayer):
         else:
             self.register_buffer('theta', torch.empty(initial.shape))
         self.reset_parameters()
+
+    @classmethod
+    def from_kernel(cls, kernel: series.Kernel, K: int, *,
+                    matrix: str | RepresentingMatrix = 'normalized_laplacian',
+                    center: float | None = None,
+                    interval: series.Interval | None = None, tol: float = 1e-2,
+                    **kwargs: Any) -> 'TaylorProp':
+        """Returns a learnable layer that starts at a kernel's Taylor series.
+
+        It raises where the series misses the kernel, as
+        :func:`~torch_geometric_tgcn.spectral.taylor_filter` does.
+
+        Args:
+            kernel: A function of the matrix's eigenvalues.
+            K: The highest power.
+            matrix: The matrix, or its name.
+            center: The point of the expansion, so that ``alpha = -center``.
+                The default is the middle of :obj:`interval`.
+            interval: Where the series has to fit. The default is the matrix's
+                fixed range. If it has none, :obj:`center` is required, and
+                is taken as the middle of a range that starts at 0. So set
+                :obj:`interval` for :obj:`"adjacency"`.
+            tol: The largest miss, as a share of the kernel's magnitude.
+            **kwargs: Further arguments of the layer.
+        """
+        interval = interval or resolve_matrix(matrix).eigenvalue_range
+        if center is None:
+            if interval is None:
+                raise ValueError(f"The matrix {matrix!r} has no fixed range "
+                                 f"of eigenvalues. Set 'center' or 'interval'")
+            center = sum(interval) / 2
+        center = float(center)
+        interval = interval or (min(0, 2 * center), max(0, 2 * center))
+
+        theta = series.taylor_coefficients(kernel, K, center)
+        dtype = torch.get_default_dtype()
+        series.check_taylor_fit(kernel, theta.to(dtype).double(), center,
+                                interval, tol, torch.finfo(dtype).eps)
+        shift = 'alpha' if kwargs.get('num_nodes') is None else 'beta'
+        options: dict[str, Any] = {shift: -center}
+        return cls(K, theta=theta.movedim(-1, 0), matrix=matrix, **options,
+                   **kwargs)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+from reference import assert_near, make_layer, undirected_graph
+from torch_geometric_tgcn import TaylorGCN, spectral
+
+
+@pytest.mark.parametrize('kind', ['type1', 'type3', 'type4', 'prop'])
+def test_response_predicts_the_layer(kind, matrix):
+    x, *graph = undirected_graph()
+    layer = make_layer(kind, matrix=matrix).double()
+    basis = spectral.FourierBasis(*graph, len(x), matrix=matrix)
+    response = spectral.frequency_response(layer, basis.eigenvalues)
+    if kind == 'type4':
+        wanted = torch.einsum('moi,mi->mo', response, basis.gft(x))
+    else:
+        wanted = response[:, None] * basis.gft(x if kind == 'prop' else
+                                               layer.lin(x))
+    assert_near(basis.gft(layer(x, *graph) - getattr(layer, 'bias', 0)),
+                wanted)
+
+
+def test_one_response_for_each_channel():
+    layer = make_layer('prop', K=1, theta=torch.zeros(2, 3))
+    points = torch.tensor([0.0, 1.0])
+    assert_near(
+        spectral.frequency_response(layer, points),
+        layer.theta[0] + torch.outer(points + layer.alpha, layer.theta[1]))
+
+
+@pytest.mark.parametrize('kind', ['type2', 'adaptive', 'node_prop'])
+def test_per_node_shift_has_no_response(kind):
+    with pytest.raises(ValueError, match='no function of the eigenvalue'):
+        spectral.frequency_response(make_layer(kind), torch.zeros(1))
+    with pytest.raises(TypeError, match='convs'):
+        spectral.frequency_response(TaylorGCN(1, 1, 1), torch.zeros(1))
+
+
+@pytest.fixture
+def ax():
+    return pytest.importorskip('matplotlib.figure').Figure().subplots()
+
+
+def test_plot_response(ax):
+    layer = make_layer('type1')
+    spectral.plot_response(layer, spectral.heat(), ax=ax)
+    (points, gains), (_, target) = (line.get_data() for line in ax.lines)
+    assert (points[0], points[-1]) == (-1, 1)
+    np.testing.assert_allclose(gains, points + layer.alpha.item())
+    np.testing.assert_allclose(target, np.exp(-points))
+    with pytest.raises(ValueError, match='interval'):
+        spectral.plot_response(make_layer('type1', matrix='laplacian'), ax=ax)
+
+
+def test_plot_spectrum(ax):
+    x, *graph = undirected_graph()
+    spectral.plot_spectrum(spectral.FourierBasis(*graph, 30), x, ax=ax)
+    assert np.linalg.norm(ax.lines[0].get_ydata()) == pytest.approx(x.norm())
+
+
+def test_plot_signal_and_shifts(ax):
+    x, edge_index, _ = undirected_graph()
+    spectral.plot_signal(x[:, 0], edge_index, x, ax=ax)
+    spectral.plot_shifts(x[:, 0], x[:, 1], ax=ax)
+    edges, nodes, shifts = ax.collections
+    assert len(edges.get_segments()) == edge_index.size(1)
+    assert sorted(nodes.get_array()) == sorted(x[:, 0].tolist())
+    assert shifts.get_offsets().tolist() == x[:, [1, 0]].tolist()
+    with pytest.raises(ValueError, match='one channel'):
+        spectral.plot_signal(x, edge_index, x, ax=ax)

@@ -1,0 +1,205 @@
+"""Expands a kernel, a function of the eigenvalue, into a polynomial."""
+import math
+from collections.abc import Callable
+from numbers import Integral
+
+import torch
+from numpy.polynomial import chebyshev, polynomial
+from torch import Tensor
+
+Kernel = Callable[[Tensor], Tensor]
+Interval = tuple[float, float]
+
+MAX_ORDER = 1000
+RADII = [2**(step / 2) for step in range(-24, 25)]
+CHECK_POINTS = 20_001
+EPSILON = torch.finfo(torch.float64).eps
+
+
+def evaluate(kernel: Kernel, points: Tensor) -> Tensor:
+    """The kernel's values, in the shape [M], or [S, M] for a bank."""
+    values = torch.as_tensor(kernel(points.clone()), device=points.device)
+    if values.is_complex() and not points.is_complex():
+        raise ValueError("The kernel must be real for real eigenvalues")
+    if values.dim() == 0:
+        values = values.expand_as(points)
+    if values.dim() > 2 or values.size(-1) != len(points):
+        raise ValueError(
+            f"The kernel must map M eigenvalues to M values, or to [S, M] for"
+            f" a bank (got {list(values.shape)} for M = {len(points)})")
+    return values.to(points.dtype)
+
+
+def taylor_coefficients(kernel: Kernel, K: int, center: float) -> Tensor:
+    r"""The coefficients :math:`\theta_k = g^{(k)}(c) / k!` (Eq. 26).
+
+    They come from Cauchy's integral, so the kernel is called on complex
+    tensors. One that is not analytic near :obj:`center`, or that is written
+    with real-only operations such as :obj:`abs`, raises an error.
+
+    Args:
+        kernel: The function :math:`g`, on a tensor of eigenvalues.
+        K: The highest power, at most 1000.
+        center: The point :math:`c`.
+
+    Returns:
+        float64 values of the shape :math:`(K + 1)`, or :math:`(S, K + 1)` for
+        a bank of :math:`S` kernels.
+    """
+    _check_order(K)
+    center = float(center)
+    probe = evaluate(kernel, _real([center]))
+    if probe.dim() == 1:
+        return _contour_coefficients(kernel, K, center)
+    return torch.stack([
+        _contour_coefficients(lambda z, i=i: kernel(z)[i], K, center)  # type: ignore[misc]
+        for i in range(len(probe))
+    ])
+
+
+def chebyshev_coefficients(kernel: Kernel, K: int,
+                           interval: Interval) -> Tensor:
+    """Eq. 27 by the midpoint rule, with the first coefficient halved."""
+    _check_order(K)
+    count = max(4096, 4 * K)
+    angles = (_real(range(count)) + 0.5) * math.pi / count
+    values = _finite_values(kernel, _from_unit(angles.cos(), interval))
+    theta = values @ torch.outer(angles, _real(range(K + 1))).cos() * 2 / count
+    theta[..., 0] /= 2
+    return theta
+
+
+def check_taylor_fit(kernel: Kernel, theta: Tensor, center: float,
+                     interval: Interval, tol: float, epsilon: float) -> None:
+    """Raises if the series misses the kernel, rounding included."""
+    points = _from_unit(_check_points(), interval)
+    offsets = (points - center).numpy()
+    series = polynomial.polyval(offsets, theta.movedim(-1, 0).numpy())
+    rounding = epsilon * term_bound(theta, center, interval)
+    miss = _relative_miss(kernel, points, torch.from_numpy(series), rounding)
+    if not miss <= tol:
+        raise ValueError(
+            f"The Taylor series of order {theta.size(-1) - 1} about "
+            f"{center:.4g} misses the kernel by {miss:.2g} of its largest "
+            f"magnitude on [{interval[0]:.4g}, {interval[1]:.4g}], which is "
+            f"more than tol={tol:g}. Raise 'K' or move 'center'. If the "
+            f"series diverges or cancels, use 'chebyshev_filter'")
+
+
+def check_chebyshev_fit(kernel: Kernel, theta: Tensor, interval: Interval,
+                        tol: float) -> None:
+    unit = _check_points()
+    series = chebyshev.chebval(unit.numpy(), theta.movedim(-1, 0).numpy())
+    miss = _relative_miss(kernel, _from_unit(unit, interval),
+                          torch.from_numpy(series), _real(0))
+    if not miss <= tol:
+        raise ValueError(
+            f"The Chebyshev series of order {theta.size(-1) - 1} misses the "
+            f"kernel by {miss:.2g} of its largest magnitude on "
+            f"[{interval[0]:.4g}, {interval[1]:.4g}], which is more than "
+            f"tol={tol:g}. Raise 'K' or 'tol', or use 'FourierBasis.filter' "
+            f"for a kernel that jumps")
+
+
+def term_bound(theta: Tensor, center: float, interval: Interval) -> Tensor:
+    """The sum of the terms' magnitudes, which scales the rounding error."""
+    reach = max(abs(end - center) for end in interval)
+    return _real(polynomial.polyval(reach, theta.abs().movedim(-1, 0).numpy()))
+
+
+def _contour_coefficients(kernel: Kernel, K: int, center: float) -> Tensor:
+    # A small circle gives low orders most exactly, and a large one high
+    # orders. So circles grow until one encloses a singularity.
+    orders = _real(range(K + 1))
+    best = _real([0] * (K + 1))
+    error = torch.full_like(best, math.inf)
+    is_settled = False
+    for radius in RADII:
+        circle = _circle_spectrum(kernel, K, center, radius)
+        if circle is None:
+            if is_settled:
+                break
+            error.fill_(math.inf)
+            continue
+        spectrum, noise = circle
+        scale = radius**orders
+        better = noise / scale < error
+        best = torch.where(better, spectrum[:K + 1] / scale, best)
+        error = torch.where(better, noise / scale, error)
+        # On a tiny circle, a kink looks like a constant.
+        is_settled |= radius >= 1 or bool(
+            spectrum[1:].abs().max() > 1e-6 * spectrum[0].abs() > 0
+            or (spectrum[0].abs() <= noise < spectrum.abs().max()))
+    if not is_settled:
+        raise ValueError(
+            f"The kernel is not analytic near {center:.4g}, or its values on "
+            f"complex tensors do not continue its real ones, so it has no "
+            f"Taylor series here. Use 'chebyshev_filter'")
+    return torch.where(best.abs() > error, best, 0)
+
+
+def _circle_spectrum(kernel: Kernel, K: int, center: float,
+                     radius: float) -> tuple[Tensor, float] | None:
+    """The values ``theta[k] * radius**k`` and their noise, if analytic."""
+    count = max(256, 4 * (K + 1))
+    points = center + radius * (2j * math.pi * _real(range(count)) /
+                                count).exp()
+    try:
+        values = evaluate(kernel, points).detach()
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"The kernel cannot be expanded, as it fails on complex tensors "
+            f"({error}). Use 'chebyshev_filter'") from error
+
+    size = float(values.abs().max())
+    spectrum = torch.fft.fft(values) / count
+    # Only a singularity inside or near the circle fills the upper half.
+    noise = float(spectrum[count // 2:].abs().max()) + EPSILON * size
+    if not (math.isfinite(size) and noise <= 1e-12 * size):
+        return None
+
+    spectrum = spectrum.real[:count // 2]
+    unit = _real([-0.9, -0.37, 0, 0.21, 0.9])
+    series = unit.unsqueeze(1)**_real(range(count // 2)) @ spectrum
+    miss = (series - evaluate(kernel, center + radius * unit)).abs().max()
+    return (spectrum, noise) if miss <= 1e-10 * size else None
+
+
+def _relative_miss(kernel: Kernel, points: Tensor, series: Tensor,
+                   rounding: Tensor) -> float:
+    values = _finite_values(kernel, points)
+    miss = (series - values).abs().amax(dim=-1) + rounding
+    size = values.abs().amax(dim=-1).clamp(min=1e-300)
+    return float((miss / size).max())
+
+
+def _finite_values(kernel: Kernel, points: Tensor) -> Tensor:
+    values = evaluate(kernel, points).detach()
+    if not values.isfinite().all():
+        raise ValueError(
+            f"The kernel is not finite on [{points.min():.4g}, "
+            f"{points.max():.4g}], which holds the spectrum, so no polynomial"
+            f" fits it. Use 'FourierBasis.filter'")
+    return values
+
+
+def _check_order(K: int) -> None:
+    if not isinstance(K, Integral) or not 0 <= K <= MAX_ORDER:
+        raise ValueError(f"'K' must be an integer from 0 to {MAX_ORDER} (got "
+                         f"{K!r})")
+
+
+def _check_points() -> Tensor:
+    """Points of [-1, 1] that crowd at the ends, where polynomials swing."""
+    return (_real(range(CHECK_POINTS)) * math.pi / (CHECK_POINTS - 1)).cos()
+
+
+def _from_unit(unit: Tensor, interval: Interval) -> Tensor:
+    low, high = interval
+    return (low + (high - low) * (unit + 1) / 2).clamp(low, high)
+
+
+def _real(values: object) -> Tensor:
+    if isinstance(values, range):
+        return torch.arange(len(values), dtype=torch.float64, device='cpu')
+    return torch.tensor(values, dtype=torch.float64, device='cpu')

@@ -1,0 +1,79 @@
+"""A representing matrix on one graph, as SciPy's solvers need it."""
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.utils import is_sparse
+
+from ..matrices import RepresentingMatrix
+from ..matrices.checks import check_indices, check_matrix, read_graph
+from ..matrices.formats import to_edges
+
+
+def count_nodes(graph: Adj, num_nodes: int | None) -> int:
+    if num_nodes is not None:
+        return num_nodes
+    if is_sparse(graph):
+        return graph.size(0)
+    edge_index, _ = to_edges(graph, None, 0)
+    return int(edge_index.max()) + 1 if edge_index.numel() else 0
+
+
+class GraphMatrix:
+    """Holds A, and the sparse matrix ``step`` of which P is a function."""
+    def __init__(self, matrix: RepresentingMatrix, graph: Adj,
+                 edge_weight: OptTensor, num_nodes: int) -> None:
+        self.matrix, self.num_nodes = matrix, num_nodes
+        with torch.no_grad():
+            edges, weight = read_graph(graph, edge_weight, num_nodes,
+                                       torch.float64)
+            entries = matrix.step_weights(edges, weight, num_nodes)
+        check_matrix(type(matrix).__name__, *entries, num_nodes)
+        check_indices(entries[0], num_nodes)
+        self.device = edges.device
+        self.adjacency = self._to_scipy(edges, weight)
+        self.step = self._to_scipy(*entries[:2]) + _diagonal(
+            to_array(entries[2]))
+
+    def symmetric_twin(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """Returns a symmetric T and a scale s, with ``step = T * s / s[:,
+        None]``. Both matrices have the same eigenvalues.
+        """
+        if _is_symmetric(self.step):
+            return (self.step + self.step.T) / 2, np.ones(self.num_nodes)
+        if not _is_symmetric(self.adjacency):
+            raise ValueError(
+                "The graph is directed, so its spectrum is no real interval "
+                "and a kernel says nothing of its filters. Make it undirected"
+                " with 'torch_geometric.utils.to_undirected'")
+
+        degree = self.adjacency.sum(axis=1)
+        scale = np.sqrt(np.where(degree > 0, degree, 1))
+        twin = _diagonal(scale) @ self.step @ _diagonal(1 / scale)
+        if not _is_symmetric(twin):
+            raise ValueError(
+                f"{self.matrix} is not symmetric on this graph, even when "
+                f"scaled by the degrees, so its spectrum may be complex. Use "
+                f"a symmetric matrix: no 'top_k', and no negative degree "
+                f"with 'random_walk'")
+        return (twin + twin.T) / 2, scale
+
+    def _to_scipy(self, edge_index: Tensor, value: Tensor) -> sparse.csr_array:
+        source, target = edge_index.cpu().numpy()
+        return sparse.csr_array((to_array(value), (target, source)),
+                                shape=(self.num_nodes, self.num_nodes))
+
+
+def to_array(values: Tensor) -> np.ndarray:
+    return values.detach().double().cpu().numpy()
+
+
+def _diagonal(values: np.ndarray) -> sparse.csr_array:
+    return sparse.dia_array((values[None], [0]),
+                            shape=(len(values), len(values))).tocsr()
+
+
+def _is_symmetric(matrix: sparse.csr_array) -> bool:
+    # Weights that were computed in float32 may differ in their last digits.
+    return (abs(matrix - matrix.T) > 1e-5 * abs(matrix)).nnz == 0

@@ -1,0 +1,132 @@
+"""Plots on matplotlib axes. Each draws on ``ax``, or on a new figure, and
+returns the axes. They need the extra ``plot``.
+"""
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..nn import TaylorLayer
+from ..series import Interval, Kernel, evaluate
+from .basis import FourierBasis
+from .matrix import to_array
+from .response import frequency_response
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_response(layer: TaylorLayer | Kernel, target: Kernel | None = None, *,
+                  interval: Interval | None = None, label: str | None = None,
+                  ax: 'Axes | None' = None) -> 'Axes':
+    """Draws the response of a layer or a kernel, against a target kernel.
+
+    A response with several channels gets a line for each.
+
+    Args:
+        layer: A layer, or a kernel.
+        target: A kernel to draw dashed.
+        interval: The eigenvalues to show. The default is the fixed range of
+            the layer's matrix, and [0, 2] for a kernel.
+        label: The line's name in the legend.
+        ax: The axes.
+    """
+    is_layer = isinstance(layer, torch.nn.Module)
+    if interval is None:
+        interval = (layer.matrix.eigenvalue_range
+                    if isinstance(layer, TaylorLayer) else (0.0, 2.0))
+    if interval is None:
+        raise ValueError("This matrix has no fixed range of eigenvalues. Set "
+                         "'interval', for example from 'spectral_radius'")
+    points = torch.linspace(*interval, 300, dtype=torch.float64)
+    gains = (frequency_response(layer, points) if is_layer  # type: ignore[arg-type]
+             else evaluate(layer, points).movedim(-1, 0))
+
+    ax = _axes(ax)
+    lines = ax.plot(points, to_array(gains).reshape(len(points), -1))
+    if label is not None:
+        lines[0].set_label(label)
+    if target is not None:
+        ax.plot(points, to_array(evaluate(target, points)).T, 'k--',
+                linewidth=1)[0].set_label('target')
+    if label is not None or target is not None:
+        ax.legend()
+    ax.set(xlabel='eigenvalue λ', ylabel='gain')
+    return ax
+
+
+def plot_spectrum(basis: FourierBasis, x: Tensor, *, label: str | None = None,
+                  ax: 'Axes | None' = None) -> 'Axes':
+    """Draws the magnitude of a signal's Fourier transform over its channels.
+    """
+    spectrum = basis.gft(x)
+    rows = spectrum.unsqueeze(1) if x.dim() == 1 else spectrum.movedim(-2, 0)
+    ax = _axes(ax)
+    ax.plot(to_array(basis.eigenvalues), to_array(rows.flatten(1).norm(dim=1)),
+            '.', markersize=3, label=label)
+    ax.set(xlabel='eigenvalue λ', ylabel='magnitude', yscale='log')
+    if label is not None:
+        ax.legend(markerscale=3)
+    return ax
+
+
+def plot_signal(x: Tensor, edge_index: Tensor, pos: Tensor, *,
+                ax: 'Axes | None' = None) -> 'Axes':
+    """Draws one channel, such as a wavelet, in colour on the graph.
+
+    Args:
+        x: One value for each node.
+        edge_index: The edges, of the shape [2, E].
+        pos: The nodes' coordinates, of which it uses the first two.
+        ax: The axes.
+    """
+    values, xy = to_array(x).reshape(-1), to_array(pos)
+    if xy.ndim != 2 or xy.shape[1] < 2 or len(xy) != len(values):
+        raise ValueError(f"Expected one value and two coordinates for each "
+                         f"node (got the shapes {list(x.shape)} and "
+                         f"{list(pos.shape)}). Select one channel")
+    ax = _axes(ax)
+    from matplotlib.collections import LineCollection
+    segments = xy[:, :2][edge_index.cpu().numpy().T]
+    ax.add_collection(LineCollection(list(segments), colors='0.75',
+                                     linewidths=0.5, zorder=1))
+    limit = np.abs(values).max()
+    order = np.abs(values).argsort()  # The largest values lie on top.
+    points = ax.scatter(xy[order, 0], xy[order, 1], c=values[order], s=10,
+                        cmap='coolwarm', vmin=-limit, vmax=limit, zorder=2)
+    ax.figure.colorbar(points, ax=ax, shrink=0.7)
+    ax.set_aspect('equal')
+    ax.set_axis_off()
+    return ax
+
+
+def plot_shifts(beta: Tensor, degree: Tensor, *,
+                ax: 'Axes | None' = None) -> 'Axes':
+    """Draws each node's β against its degree.
+
+    Args:
+        beta: ``layer.beta``, or an adaptive layer's ``node_shifts``.
+        degree: One degree for each node.
+        ax: The axes.
+    """
+    if beta.shape != degree.shape:
+        raise ValueError(f"Expected one beta for each degree (got the shapes "
+                         f"{list(beta.shape)} and {list(degree.shape)}). For "
+                         f"an adaptive layer, pass 'node_shifts(x, degree)'")
+    ax = _axes(ax)
+    ax.scatter(to_array(degree), to_array(beta), s=6, alpha=0.4, linewidths=0)
+    ax.set_xscale('symlog', linthresh=1, linscale=0.3)
+    ax.set(xlabel='degree', ylabel='β')
+    return ax
+
+
+def _axes(ax: 'Axes | None') -> 'Axes':
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Install "
+                          "'torch_geometric_tgcn[plot]'") from error
+    return pyplot.subplots()[1]
