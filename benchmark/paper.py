@@ -4,9 +4,9 @@ Each result is stored as it comes, so a stopped command resumes.
 """
 import argparse
 
-from harness import cli, plots
+from harness import cli, outputs, plots
 from harness.cli import number, one_of
-from reproduction import figures, options, tables
+from reproduction import figures, tables
 from reproduction.published import DATASETS
 from reproduction.study import Study
 
@@ -18,7 +18,7 @@ EXPERIMENTS = {
     'table6': (tables.table6, DATASETS),
     'table7': (tables.table7, DATASETS),
     'figure1': (figures.figure1, DATASETS),
-    'figure2': (figures.figure2, DATASETS[:2]),
+    'figure2': (figures.figure2, DATASETS[:1]),
     'figure3': (figures.figure3, DATASETS[:1]),
     'shift': (tables.shift, DATASETS[:2]),
 }
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument('--runs', type=number(int, 1),
                         help='runs of each model (default: 10)')
     cli.add_root(parser)
-    args = options.parse(parser)
+    args = outputs.parse(parser)
 
     study = Study(args.root, args.out / 'paper',
                   args.runs or (1 if args.quick else 10),
@@ -43,7 +43,7 @@ def main() -> None:
         result = experiment(
             study, args.dataset or (usual[:1] if args.quick else usual))
         if isinstance(result, dict):
-            options.show(result, args.publish)
+            outputs.show(result, args.publish)
         else:
             plots.save(result, args.figures / f'{name}.png')
             print(f'\nWrote {args.figures / name}.png')

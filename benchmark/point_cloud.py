@@ -14,12 +14,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from harness import cli, datasets, plots
+from harness import cli, datasets, outputs, plots
 from harness.cli import number
 from harness.intervals import difference
 from harness.pages import markdown
 from harness.store import Store
-from reproduction import options, published, segmenters
+from reproduction import published, segmenters
 from reproduction.segmenters import SEGMENTERS
 
 Scores = dict[str, dict[str, list[float]]]  # By method, and then by category.
@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument('--figure', type=cli.output_file, metavar='FILE',
                         help='also draw Figure 4 into this PNG file')
     cli.add_root(parser)
-    args = options.parse(parser)
+    args = outputs.parse(parser)
 
     clouds = load_clouds(args.root, 1 if args.quick else args.clouds)
     if args.quick:
@@ -116,7 +116,7 @@ def main() -> None:
         for method in SEGMENTERS:
             scores[method][name].append(score(method, cloud, seed, epochs,
                                               store))
-    options.show({'table8': table(scores)}, args.publish)
+    outputs.show({'table8': table(scores)}, args.publish)
     if args.figure:
         draw([group[0] for group in clouds.values()][:3], epochs, args.figure)
 

@@ -5,6 +5,7 @@ Each result is stored as it comes, so a stopped command resumes.
 import argparse
 import copy
 import itertools
+import warnings
 from functools import partial
 
 import numpy as np
@@ -15,12 +16,12 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from tqdm import tqdm
 
-from harness import cli
+from harness import cli, outputs
 from harness.cli import number
 from harness.intervals import difference, spread
 from harness.pages import markdown
 from harness.store import Record, Store
-from reproduction import options, published, sbm_models
+from reproduction import published, sbm_models
 from reproduction.sbm_graphs import TASKS, generate
 from reproduction.sbm_models import CONVS, Network
 
@@ -93,10 +94,11 @@ def main() -> None:
                         help='graphs for each task (default: 1000)')
     parser.add_argument('--epochs', type=number(int, 1), default=5)
     parser.add_argument('--runs', type=number(int, 1), default=3)
-    args = options.parse(parser)
+    args = outputs.parse(parser)
     if args.quick:
         args.graphs, args.epochs, args.runs = 10, 1, 1
 
+    warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
     store, results = Store(args.out / 'sbm.jsonl'), {}
     fixed = {'batch_size': BATCH_SIZE, 'lr': LR, 'layers': sbm_models.LAYERS,
              'parameters': sbm_models.PARAMETERS}
@@ -106,7 +108,7 @@ def main() -> None:
                     'epochs': args.epochs, 'run': run}
         results.setdefault((task, model), []).append(
             store.get({**settings, **fixed}, partial(train, **settings)))
-    options.show({'table9': table(results)}, args.publish)
+    outputs.show({'table9': table(results)}, args.publish)
 
 
 if __name__ == '__main__':

@@ -4,13 +4,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch_geometric import nn
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_geometric_tgcn import AdaptiveTaylorConv, TaylorConv
 
 LAYERS = 4
 PARAMETERS = 10_000
 CONVS: dict[str, Callable[[int], torch.nn.Module]] = {
-    'GCN': lambda w: nn.GCNConv(w, w),
+    'GCN': lambda w: nn.GCNConv(w, w, normalize=False),
     'GraphSAGE': lambda w: nn.SAGEConv(w, w),
     'GAT': lambda w: nn.GATConv(w, w // 2, heads=2),
     'GatedGCN': lambda w: nn.ResGatedGraphConv(w, w),
@@ -36,6 +38,12 @@ class Network(torch.nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         x = self.embedding(x)
+        if isinstance(self.convs[0], (nn.GCNConv, nn.SAGEConv, nn.GINConv)):
+            # These give the same result on a sparse matrix, in far less time.
+            weight = None
+            if isinstance(self.convs[0], nn.GCNConv):
+                edge_index, weight = gcn_norm(edge_index, None, len(x))
+            edge_index = to_torch_csr_tensor(edge_index, weight, len(x))
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = x + norm(conv(x, edge_index)).relu()
         return self.head(x)

@@ -78,3 +78,11 @@ def test_negative_weights_are_refused():
     with pytest.raises(ValueError, match='negative edge weights'):
         apply_matrix('pagerank', torch.ones(2, 1).double(),
                      torch.tensor([[0], [1]]), torch.tensor([-0.5]))
+
+
+def test_top_k_refuses_a_second_derivative():
+    x, edge_index, weight = random_graph(6, 9)
+    out = apply_matrix(PageRankMatrix(top_k=2), x.double(), edge_index,
+                       weight.requires_grad_())
+    with pytest.raises(NotImplementedError, match='second derivative'):
+        torch.autograd.grad(out.sum(), weight, create_graph=True)

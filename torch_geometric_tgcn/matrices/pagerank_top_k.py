@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding_bag
 
 Steps = list[tuple[float, float, float]]
@@ -88,8 +87,11 @@ class _TopEntries(torch.autograd.Function):
         return source, kept
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, _: Tensor, grad: Tensor) -> tuple[Any, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "PageRank's 'top_k' has no second derivative with respect to "
+                "the edge weights. Drop 'top_k', or 'create_graph'")
         # dP = (1 - t) / t * P dM P, so no iterate has to be kept.
         entries, source = ctx.saved_tensors
         total = grad.new_zeros(entries.size(1))

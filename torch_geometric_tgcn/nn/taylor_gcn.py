@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.typing import Adj, OptTensor
 
+from ..matrices import AdjacencyMatrix, RandomWalkMatrix
 from ..propagation import Dropout
 from .base import TaylorLayer, check_count
 from .taylor_conv import TaylorConv
@@ -121,3 +122,17 @@ class TaylorGCN(BasicGNN):
 
         x = self.jk(xs) if hasattr(self, 'jk') else x
         return self.lin(x) if hasattr(self, 'lin') else x
+
+    @torch.jit.unused
+    def inference(self, loader: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """PyG's layer-wise inference, where its one-hop batches are exact."""
+        conv = self.convs[0]
+        needs_only_own_row = type(conv.matrix) in (AdjacencyMatrix,
+                                                   RandomWalkMatrix)
+        if (conv.num_hops > 1 or not needs_only_own_row or self.takes_n_id
+                or self.takes_degree or 'edge_weight' in loader.data):
+            raise NotImplementedError(
+                "Layer-wise inference passes one hop, with no weights, ids or "
+                "neighbours' degrees, which is not enough for this model. "
+                "Call the model on the whole graph under 'torch.no_grad()'")
+        return super().inference(loader, *args, **kwargs)

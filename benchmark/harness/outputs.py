@@ -1,27 +1,32 @@
-"""The options and the output that the three scripts share."""
+"""Where a script's results, tables and figures go."""
 import argparse
 from pathlib import Path
 
-from harness import cli, pages
+from . import cli, pages
 
-PAGE = pages.DOCS / 'reproduction.md'
 SCRATCH = cli.REPOSITORY / 'results'
 
 
-def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def parse(parser: argparse.ArgumentParser,
+          resumes: bool = True) -> argparse.Namespace:
+    """Adds ``--out``, ``--quick`` and ``--publish``, and parses."""
     parser.add_argument(
         '--out', type=cli.path, metavar='FOLDER',
         help='where results are kept and resumed from. The default, '
-        'benchmark/results, holds ours: name another to run everything anew')
+        'benchmark/results, holds ours: name another to run everything anew'
+        if resumes else 'where results go (default: results)')
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument('--quick', action='store_true',
                       help='a run of seconds that only shows that it works')
     mode.add_argument('--publish', action='store_true',
                       help='also write the tables and figures into the manual')
     args = parser.parse_args()
-    args.figures = (pages.DOCS / 'figures' if args.publish else
-                    args.out or (SCRATCH / 'quick' if args.quick else SCRATCH))
-    args.out = args.out or (SCRATCH / 'quick' if args.quick else pages.RESULTS)
+
+    scratch = SCRATCH / 'quick' if args.quick else SCRATCH
+    is_kept = args.publish or (resumes and not args.quick)
+    args.figures = (pages.DOCS / 'figures' if args.publish else args.out
+                    or scratch)
+    args.out = args.out or (pages.RESULTS if is_kept else scratch)
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -29,7 +34,8 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     return args
 
 
-def show(tables: dict[str, str], publish: bool, page: Path = PAGE) -> None:
+def show(tables: dict[str, str], publish: bool,
+         page: Path = pages.DOCS / 'reproduction.md') -> None:
     for name, table in tables.items():
         print(f'\n{name}\n\n{table}')
         if publish:

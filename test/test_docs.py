@@ -1,0 +1,30 @@
+"""Runs the manual's snippets and the examples."""
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SNIPPET = re.compile(r'^```python\n(.*?)^```', re.DOTALL | re.MULTILINE)
+PAGES = [page for page in [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
+         if SNIPPET.search(page.read_text(encoding='utf-8'))]
+
+
+@pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
+def test_snippets_run(page):
+    code = '\n'.join(SNIPPET.findall(page.read_text(encoding='utf-8')))
+    for word, extra in [('graphgym', 'yacs'), ('plot_', 'matplotlib')]:
+        if word in code:
+            pytest.importorskip(extra)
+    exec(compile(code, str(page), 'exec'), {'__name__': 'snippet'})
+
+
+@pytest.mark.parametrize('name, output', [
+    ('karate_club', r'accuracy (0\.[6-9]|1)'),
+    ('explain', r'node 16: \[\['),
+    ('signed_filter', r'alpha -'),
+])
+def test_examples(name, output, capsys):
+    runpy.run_path(str(ROOT / 'examples' / f'{name}.py'), run_name='__main__')
+    assert re.search(output, capsys.readouterr().out)
