@@ -64,10 +64,9 @@ def denoising() -> tuple[Figure, str]:
         if x is not clean:
             spectral.plot_spectrum(basis, x, label=title, ax=panels[3])
     return figure, pages.markdown(
-        ['Points', 'RMS distance from the surface'], ([
-            title, f'{spectral.dirichlet_energy(x, edge_index).sum():.3f}',
-            f'{_surface_distance(x, clean):.5f}'
-        ] for title, x in clouds.items()))
+        ['Points', 'RMS distance from the surface'],
+        ([title, f'{_surface_distance(clouds[title], clean):.5f}']
+         for title in ('noisy', 'filtered')))
 
 
 def _surface_distance(points: Tensor, clean: Tensor) -> float:

@@ -1,5 +1,6 @@
 import copy
 import gc
+import shutil
 
 import pytest
 import torch
@@ -53,6 +54,7 @@ def test_one_program_serves_graphs_of_all_sizes(kind, learned):
     assert 'torch_geometric_tgcn.product' in backend.graphs[0].code
 
 
+@pytest.mark.skipif(not shutil.which('g++'), reason='needs a C++ compiler')
 def test_inductor_trains_a_model():
     model = TaylorGCN(3, 5, 2, 4)
     for conv in model.convs:
