@@ -66,6 +66,8 @@ def load(name: str, root: Path, split: str = 'random',
         options = {}
         if name in PLANETOID and split == 'geom-gcn':
             options['split'] = split
+        if name == 'Cora_ML' and directed:
+            options['to_undirected'] = False
         data = open_dataset(CLASSES[name], root, *arguments, **options)[0]
 
     if not directed:

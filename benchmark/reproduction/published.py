@@ -97,6 +97,7 @@ TABLE9 = {
     'RingGNN': (86.24, 42.4),
     'Type-1': (85.43, 58.8),
     'Adaptive': (85.87, 61.2),
+    'Adaptive, plain shift': (85.87, 61.2),
 }
 
 

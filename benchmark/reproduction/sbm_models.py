@@ -19,6 +19,8 @@ CONVS: dict[str, Callable[[int], torch.nn.Module]] = {
     'GIN': lambda w: nn.GINConv(nn.MLP([w, w, w]), train_eps=True),
     'Type-1': lambda w: TaylorConv(w, w, matrix='random_walk'),
     'Adaptive': lambda w: AdaptiveTaylorConv(w, w, matrix='random_walk'),
+    'Adaptive, plain shift': lambda w: AdaptiveTaylorConv(
+        w, w, matrix='random_walk', shift_scale=1.0),
     # Not in the paper: a mean hides degrees, and this shows what that costs.
     'Type-1, `adjacency`': lambda w: TaylorConv(w, w, matrix='adjacency'),
 }

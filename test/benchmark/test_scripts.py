@@ -50,7 +50,7 @@ def test_point_cloud(run, real_data, tmp_path):
 def test_sbm(run, tmp_path):
     out = run('sbm', '--quick', '--out', tmp_path)
     sizes = list(map(int, re.findall(r'^\|[^|]+\| (\d+) ', out, re.MULTILINE)))
-    assert len(sizes) == 8
+    assert len(sizes) == 9
     assert max(sizes) < 1.1 * min(sizes)
 
 

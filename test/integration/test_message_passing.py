@@ -170,3 +170,16 @@ def test_classifies_mutag(conv, real_data):
     batch, = DataLoader(dataset[128:], batch_size=60)
     majority = batch.y.bincount().max()
     assert (logits(batch).argmax(dim=1) == batch.y).sum() > majority
+
+
+@pytest.mark.parametrize('change', ['replace', 'hook'])
+def test_a_changed_lin_sees_the_features(change):
+    x, edge_index, weight = awkward_graph()
+    layer = tgcn.TaylorConv(3, 8)
+    if change == 'replace':
+        layer.lin = torch.nn.Linear(3, 8)
+    else:
+        layer.lin.register_forward_hook(lambda _, __, out: out.relu())
+    assert_near(
+        layer(x, edge_index, weight),
+        dense_matrix('gcn', edge_index, weight, 6).float() @ layer.lin(x))

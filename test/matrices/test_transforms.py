@@ -1,7 +1,7 @@
 import pytest
 import torch
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import Compose, GCNNorm, ToUndirected
 
 from reference import (
@@ -167,3 +167,34 @@ def test_own_matrix_is_checked(data, spoil, error, message):
         Broken()(data)
     with pytest.raises(error, match=message):
         TaylorConv(3, 4, matrix=Broken())(data.x, data.edge_index)
+
+
+def test_graph_attributes_are_never_padded():
+    data = Data(x=torch.ones(2, 3), edge_index=torch.tensor([[0], [1]]),
+                y=torch.tensor([7]))
+    assert T.GCNMatrix()(data).y.tolist() == [7]
+    data.energy = torch.ones(1)
+    with pytest.raises(ValueError, match='energy'):
+        T.GCNMatrix()(data)
+
+
+def test_no_stale_view_of_the_old_edges_remains(data):
+    batch = Batch.from_data_list([data, data])
+    out = T.GCNMatrix()(batch)
+    assert (out.num_edges, out.num_graphs, batch[1].num_edges) == (28, 2, 10)
+    with pytest.raises(RuntimeError, match='Cannot reconstruct'):
+        out.to_data_list()
+    data.adj_t = torch.eye(6).to_sparse()
+    with pytest.raises(ValueError, match='ToSparseTensor'):
+        T.GCNMatrix()(data)
+
+
+def test_own_matrix_is_reset():
+    class Learned(Lazy):
+        def reset_parameters(self):
+            self.stay = 0.5
+
+    layer = make_layer('type1', matrix=Learned(0.5))
+    layer.matrix.stay = 9
+    layer.reset_parameters()
+    assert layer.matrix.stay == 0.5

@@ -154,3 +154,13 @@ def test_adaptive_degrees():
 def test_other_misuse(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize('name, value', [('normalize', False), ('K', 5),
+                                         ('improved', True),
+                                         ('add_self_loops', False)])
+def test_options_cannot_change_unheeded(name, value):
+    layer = make_layer('type3')
+    layer.cached = True
+    with pytest.raises(AttributeError, match='Build a new layer'):
+        setattr(layer, name, value)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn import GCN
+from torch_geometric.nn import GCN, GCNConv
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 import torch_geometric_tgcn as tgcn
@@ -91,3 +91,11 @@ def test_layer_wise_inference_is_exact_or_refused(torch_sparse):
     for options in [{}, {'conv': tgcn.FullTaylorConv, 'matrix': 'adjacency'}]:
         with pytest.raises(NotImplementedError, match='whole graph'):
             TaylorGCN(3, 5, 2, **options).eval().inference(loader)
+
+
+def test_other_layers_and_integer_features_are_named():
+    with pytest.raises(ValueError, match='Taylor layer'):
+        TaylorGCN(3, 5, 2, conv=GCNConv)
+    x, edge_index, _ = awkward_graph()
+    with pytest.raises(ValueError, match='floating-point'):
+        TaylorGCN(3, 5, 2, input_dropout=0.5)(x.long(), edge_index)

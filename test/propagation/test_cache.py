@@ -121,7 +121,9 @@ def test_a_changed_matrix_takes_effect():
     check(layer, *inputs, matrix='random_walk')
     layer.matrix = PageRankMatrix()
     check(layer, *inputs, matrix='pagerank')
-    layer.matrix.teleport = 0.5
+    with pytest.raises(AttributeError, match='Assign a new'):
+        layer.matrix.top_k = 2
+    layer.matrix = PageRankMatrix(0.5)
     check(layer, *inputs, matrix='pagerank', teleport=0.5)
 
 

@@ -130,3 +130,6 @@ def test_radius_of_large_and_directed_graphs():
     assert radius(to_undirected(star), matrix='adjacency') == pytest.approx(40)
     cycle = torch.tensor([[0, 1, 2], [1, 2, 0]])
     assert radius(cycle) == pytest.approx(3**0.5)
+    acyclic = torch.randint(1200, (2, 15000)).sort(dim=0).values
+    acyclic = acyclic[:, acyclic[0] != acyclic[1]]
+    assert radius(acyclic, matrix='adjacency') == 0

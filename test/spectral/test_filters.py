@@ -132,6 +132,10 @@ def test_directed_graphs_are_refused(expand, matrix):
     cycle = torch.stack([torch.arange(9), torch.arange(9).roll(1)])
     with pytest.raises(ValueError, match='directed'):
         expand(torch.ones(9), cycle, spectral.heat(), 20, matrix=matrix)
+    # Node 0 has the degree 0, which leaves nothing of its edge in P.
+    with pytest.raises(ValueError, match='directed'):
+        expand(torch.ones(2), torch.tensor([[0, 1], [1, 0]]), spectral.heat(),
+               20, edge_weight=torch.tensor([1.0, 0.0]))
 
 
 class Scaled(RandomWalkMatrix):
@@ -196,6 +200,10 @@ def test_a_layer_from_a_low_pass_kernel_smooths():
 
 
 def test_from_kernel_checks_the_fit():
+    for matrix, center in [('laplacian', 0), ('adjacency', 1)]:
+        with pytest.raises(ValueError, match="Set 'interval'"):
+            TaylorProp.from_kernel(spectral.heat(), 10, matrix=matrix,
+                                   center=center)
     with pytest.raises(ValueError, match='chebyshev_filter'):
         TaylorProp.from_kernel(spectral.heat(5), 3)
     with pytest.raises(ValueError, match="Set 'center'"):

@@ -1,5 +1,6 @@
 import math
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,6 +39,13 @@ class PageRankMatrix(RepresentingMatrix):
         self.teleport = float(teleport)
         self.top_k = None if top_k is None else int(top_k)
         self.gcn = GCNMatrix()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A layer counts its hops from these when it is given the matrix.
+        if name in ('teleport', 'top_k') and name in self.__dict__:
+            raise AttributeError(f"'{name}' is fixed. Assign a new "
+                                 f"'PageRankMatrix' to the layer's 'matrix'")
+        super().__setattr__(name, value)
 
     @property
     def eigenvalue_range(self) -> tuple[float, float] | None:

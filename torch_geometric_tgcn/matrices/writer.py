@@ -19,9 +19,9 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
         raise TypeError(f"{name} transforms a 'Data' object (got "
                         f"'{type(data).__name__}'). Call 'to_homogeneous()' "
                         f"on a heterogeneous graph")
-    if data.edge_index is None:
-        raise ValueError(f"{name} needs 'data.edge_index'. Apply it before "
-                         f"'ToSparseTensor'")
+    if data.edge_index is None or 'adj_t' in data:
+        raise ValueError(f"{name} needs the graph as 'data.edge_index' alone."
+                         f" Apply it before 'ToSparseTensor'")
 
     num_nodes = data.num_nodes
     edges, weight = read_graph(data.edge_index, data.edge_weight, num_nodes,
@@ -41,6 +41,8 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     data.edge_index = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
     data.edge_weight = torch.cat([value, diagonal[loops]])
     data.degree = row_sums(edges, weight, num_nodes)
+    if hasattr(data, '_slice_dict'):  # A batch can no longer be cut apart.
+        del data._slice_dict
     return data
 
 
@@ -52,12 +54,19 @@ def weight_dtype(data: Data) -> torch.dtype:
 
 
 def other_edge_attributes(data: Data) -> list[str]:
-    # PyG goes by length, which link prediction labels may share by chance.
-    return [
+    # PyG goes by length, which labels may share by chance.
+    keys = [
         key for key in data.edge_attrs()
-        if key not in ('edge_index', 'edge_weight')
+        if key not in ('edge_index', 'edge_weight', 'y')
         and not key.endswith('label_index') and f'{key}_index' not in data
     ]
+    unclear = [key for key in keys if 'edge' not in key]
+    if unclear and data.num_edges == 1:
+        raise ValueError(
+            f"On a graph of one edge, {unclear} may describe the edge or the "
+            f"graph. Put 'edge' in the name of an edge attribute, and make a "
+            f"graph's attribute a Python number or add it afterwards")
+    return keys
 
 
 def pad_edge_attribute(data: Data, key: str, count: int) -> Tensor:

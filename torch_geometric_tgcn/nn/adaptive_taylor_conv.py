@@ -23,6 +23,7 @@ class ShiftGate(torch.nn.Module):
         self.out_weight = Parameter(torch.empty(GATE_CHANNELS))
 
     def reset_parameters(self) -> None:
+        self.lin.reset_parameters()
         torch.nn.init.uniform_(self.degree_weight, -0.5, 0.5)
         torch.nn.init.zeros_(self.bias)
         torch.nn.init.zeros_(self.out_weight)

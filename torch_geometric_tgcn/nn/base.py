@@ -4,12 +4,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor
 
 from ..execution import require
 from ..matrices import RepresentingMatrix, resolve_matrix
-from ..propagation import Propagation, SparseInputLinear
+from ..propagation import Operator, Propagation, SparseInputLinear
 from ..propagation.signals import along_nodes
+
+FIXED_OPTIONS = ('normalize', 'improved', 'add_self_loops', 'K', 'num_nodes')
 
 
 class TaylorLayer(Propagation):
@@ -97,9 +100,9 @@ class TaylorLayer(Propagation):
         super().reset_parameters()
         self.shift_scale.fill_(self._initial_scale)
         self.set_shift(self._initial_shift)
-        for module in self.modules():
-            if isinstance(module, SparseInputLinear):
-                module.reset_parameters()
+        reset(self.matrix)
+        for lin in self._linears():
+            reset(lin)
         if getattr(self, 'bias', None) is not None:
             torch.nn.init.zeros_(self.bias)
 
@@ -134,12 +137,24 @@ class TaylorLayer(Propagation):
                 raw = select_nodes(raw, x.size(self.node_dim), n_id)
             return along_nodes(self.shift_scale * raw, x, self.node_dim)
 
+    def hops_first(self, P: Operator, x: Tensor, out_channels: int) -> bool:
+        """Whether to propagate before the weights widen ``x``."""
+        if not torch.jit.is_scripting():
+            return (x.size(-1) < out_channels and self.may_hop_first(P, x)
+                    and all(map(is_plain_linear, self._linears())))
+        return False
+
     def finish(self, out: Tensor, x: Tensor,
                bias: OptTensor = None) -> Tensor:
         """Rounds to the dtype that ``GCNConv`` would return."""
         if bias is None:
             return out.to(x.dtype)
         return out.to(torch.promote_types(x.dtype, bias.dtype))
+
+    def _linears(self) -> list[Any]:
+        if hasattr(self, 'lins'):
+            return list(self.lins)
+        return [self.lin] if hasattr(self, 'lin') else []
 
     def _checked_shift(self, value: Any) -> Tensor:
         name = self._shift_name
@@ -158,6 +173,10 @@ class TaylorLayer(Propagation):
         if name in ('alpha', 'beta'):
             raise AttributeError(f"'{name}' is read-only. Call "
                                  f"'set_shift(value)' to change it")
+        if name in FIXED_OPTIONS and self.__dict__.get(name, value) != value:
+            raise AttributeError(
+                f"'{name}' is fixed once the layer is built. Build a new "
+                f"layer with it, and load this one's 'state_dict'")
         super().__setattr__(name, value)
 
     def describe(self, *arguments: object) -> str:
@@ -176,6 +195,14 @@ def make_linear(in_channels: int, out_channels: int) -> SparseInputLinear:
                          f"supported")
     return SparseInputLinear(in_channels, out_channels, bias=False,
                              weight_initializer='glorot')
+
+
+def is_plain_linear(lin: torch.nn.Module) -> bool:
+    """Whether it commutes with P, and no hook would see its input change."""
+    lazy_hooks = int(hasattr(lin, '_hook'))
+    return (type(lin) is SparseInputLinear and lin.bias is None
+            and not lin._forward_hooks
+            and len(lin._forward_pre_hooks) == lazy_hooks)
 
 
 def add_bias(out: Tensor, bias: OptTensor) -> Tensor:

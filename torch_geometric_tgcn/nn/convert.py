@@ -16,6 +16,9 @@ def convert_gcn(model: torch.nn.Module, **kwargs: Any) -> torch.nn.Module:
     weights stay the same objects. Make a new optimizer to train ``alpha``
     too. If one layer cannot be converted, it raises and changes nothing.
 
+    A new layer uses the graph that it is called with, even where
+    ``cached=True`` made the old one serve an earlier graph.
+
     Args:
         model: Any module. A lone ``GCNConv`` gives a new layer.
         **kwargs: As for :meth:`TaylorConv.from_gcn`.

@@ -62,7 +62,8 @@ class TaylorConv(TaylorLayer):
         """Returns a layer with a copy of the weights, and the same outputs.
 
         Unlike a new layer, it keeps how ``GCNConv`` treats existing self
-        loops and ``improved``.
+        loops and ``improved``. It never serves a cached graph in place of the
+        one that it is called with.
 
         Args:
             conv: The layer to convert.

@@ -9,6 +9,7 @@ from torch_geometric.typing import Adj, OptTensor
 
 from ..matrices import AdjacencyMatrix, RandomWalkMatrix
 from ..propagation import Dropout
+from ..propagation.signals import check_signal
 from .base import TaylorLayer, check_count
 from .taylor_conv import TaylorConv
 from .taylor_prop import TaylorProp
@@ -73,7 +74,11 @@ class TaylorGCN(BasicGNN):
     def init_conv(self, in_channels: int, out_channels: int,
                   conv: Callable[..., TaylorLayer],
                   **kwargs: Any) -> TaylorLayer:
-        return conv(in_channels, out_channels, **kwargs)
+        layer = conv(in_channels, out_channels, **kwargs)
+        if not isinstance(layer, TaylorLayer):
+            raise ValueError(f"'conv' must build a Taylor layer, such as "
+                             f"'TaylorConv' (got '{type(layer).__name__}')")
+        return layer
 
     def forward(
         self,
@@ -97,6 +102,9 @@ class TaylorGCN(BasicGNN):
         if isinstance(edge_attr, Tensor):
             raise ValueError("'edge_attr' would be ignored. Pass one value "
                              "for each edge as 'edge_weight'")
+        if not torch.jit.is_scripting():
+            if isinstance(x, Tensor):  # `to_hetero` passes a placeholder.
+                check_signal(x, node_dim=-2)
         x = self.input_dropout(x)
         xs: list[Tensor] = []
         for i, (conv, norm) in enumerate(zip(self.convs, self.norms)):  # noqa: B905

@@ -7,7 +7,7 @@ from torch.nn import Parameter
 from torch_geometric.typing import Adj, OptTensor
 
 from .. import series
-from ..matrices import RepresentingMatrix, resolve_matrix
+from ..matrices import LaplacianMatrix, RepresentingMatrix, resolve_matrix
 from .base import TaylorLayer
 
 
@@ -98,20 +98,26 @@ class TaylorProp(TaylorLayer):
             center: The point of the expansion, so that ``alpha = -center``.
                 The default is the middle of :obj:`interval`.
             interval: Where the series has to fit. The default is the matrix's
-                fixed range. If it has none, :obj:`center` is required, and
-                is taken as the middle of a range that starts at 0. So set
-                :obj:`interval` for :obj:`"adjacency"`.
+                fixed range, or 0 to twice :obj:`center` for
+                :obj:`"laplacian"`. Other matrices require it.
             tol: The largest miss, as a share of the kernel's magnitude.
             **kwargs: Further arguments of the layer.
         """
-        interval = interval or resolve_matrix(matrix).eigenvalue_range
+        matrix = resolve_matrix(matrix)
+        interval = interval or matrix.eigenvalue_range
         if center is None:
             if interval is None:
                 raise ValueError(f"The matrix {matrix!r} has no fixed range "
                                  f"of eigenvalues. Set 'center' or 'interval'")
             center = sum(interval) / 2
         center = float(center)
-        interval = interval or (min(0, 2 * center), max(0, 2 * center))
+        if interval is None:
+            if center <= 0 or not isinstance(matrix, LaplacianMatrix):
+                raise ValueError(
+                    f"The fit cannot be checked, as 'center={center:g}' does "
+                    f"not tell where the eigenvalues of {matrix} lie. Set "
+                    f"'interval', for example from 'spectral_radius'")
+            interval = (0, 2 * center)
 
         theta = series.taylor_coefficients(kernel, K, center)
         dtype = torch.get_default_dtype()

@@ -120,18 +120,15 @@ class Propagation(MessagePassing):
             out = self.hop(P, out, shift, terms[k] * x)
         return out
 
-    def hops_first(self, P: Operator, x: Tensor, out_channels: int) -> bool:
-        """Whether to propagate before the weights widen ``x``.
+    def may_hop_first(self, P: Operator, x: Tensor) -> bool:
+        """Whether P may come before the weights.
 
         Hooks and overridden messages see weighted features, as in
         ``GCNConv``. A sum may overflow the 16 bits that the weights take.
         """
-        if not torch.jit.is_scripting():
-            return (isinstance(P, CsrOperator) and x.size(-1) < out_channels
-                    and not has_sparse_layout(x)
-                    and x.dtype == working_dtype(x)
-                    and not torch.is_autocast_enabled(x.device.type))
-        return False
+        return (isinstance(P, CsrOperator) and not has_sparse_layout(x)
+                and x.dtype == working_dtype(x)
+                and not torch.is_autocast_enabled(x.device.type))
 
     def widen(self, x: Tensor) -> Tensor:
         if has_sparse_layout(x):
@@ -145,7 +142,9 @@ class Propagation(MessagePassing):
         weight = fill_weights(edge_index, edge_weight, working_dtype(x))
         return row_sums(self._oriented(edge_index.long()), weight, num_nodes)
 
-    def message(self, x_j: Tensor, edge_weight: Tensor) -> Tensor:
+    def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
+        if edge_weight is None:
+            return x_j
         return along_nodes(edge_weight, x_j, self.node_dim) * x_j
 
     def message_and_aggregate(self, adj_t: Adj, x: Tensor) -> Tensor:

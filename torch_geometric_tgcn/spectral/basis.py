@@ -35,8 +35,8 @@ class FourierBasis:
     Attributes:
         eigenvalues (torch.Tensor): In float64, in ascending order.
         eigenvectors (torch.Tensor): In float64, one in each column. They are
-            orthonormal; for :obj:`"random_walk"`, in the inner product that
-            the degrees weigh.
+            orthonormal; for :obj:`"random_walk"`, in an inner product that
+            weighs each node in proportion to its degree.
     """
     def __init__(self, edge_index: Adj, edge_weight: OptTensor = None,
                  num_nodes: int | None = None, *,

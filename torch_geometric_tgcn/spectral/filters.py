@@ -25,7 +25,8 @@ def taylor_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
     .. math::
         \sum_{k=0}^{K} \theta_k (\mathbf{P} - c \mathbf{I})^k \mathbf{x}
 
-    It is differentiable in the signal. Where the terms would cancel beyond
+    It is differentiable in the signal, and not in the kernel: to learn one,
+    use ``TaylorProp.from_kernel``. Where the terms would cancel beyond
     float32's precision, it sums them in float64.
 
     Args:
@@ -119,7 +120,9 @@ class _Graph:
         fixed = (matrix.eigenvalue_range
                  if is_built_in(matrix) and not is_signed else None)
         built = constant_matrix(self.P)
-        if fixed and built is not None and built.is_symmetric():
+        # A zero degree can erase the edges that make a graph directed.
+        if (fixed and built is not None and built.is_symmetric()
+                and built.value.all()):
             return fixed
 
         twin, _ = GraphMatrix(matrix, *self.inputs, num_nodes).symmetric_twin()

@@ -40,13 +40,14 @@ class GraphMatrix:
         """Returns a symmetric T and a scale s, with ``step = T * s / s[:,
         None]``. Both matrices have the same eigenvalues.
         """
-        if _is_symmetric(self.step):
-            return (self.step + self.step.T) / 2, np.ones(self.num_nodes)
         if not _is_symmetric(self.adjacency):
             raise ValueError(
                 "The graph is directed, so its spectrum is no real interval "
                 "and a kernel says nothing of its filters. Make it undirected"
                 " with 'torch_geometric.utils.to_undirected'")
+
+        if _is_symmetric(self.step):
+            return (self.step + self.step.T) / 2, np.ones(self.num_nodes)
 
         degree = self.adjacency.sum(axis=1)
         scale = np.sqrt(np.where(degree > 0, degree, 1))

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, eigs
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
@@ -33,7 +34,7 @@ def dirichlet_energy(x: Tensor, edge_index: Adj, edge_weight: OptTensor = None,
         edge_weight: The weights of the edges, none of them negative.
         p: Any positive number.
         normalized: Divides :math:`x_i` by the root of its degree first, as
-            the normalised Laplacian does.
+            the normalised Laplacian does. A node with no edge adds nothing.
     """
     if not 0 < p < math.inf:
         raise ValueError(f"'p' must be positive and finite (got {p})")
@@ -69,8 +70,15 @@ def spectral_radius(edge_index: Adj, edge_weight: OptTensor = None,
     if num_nodes == 0:
         return 0.0
 
-    if step.count_nonzero() == 0:
-        values = np.zeros(1)
+    # Entries between strong components leave the spectrum as it is, but make
+    # the solvers mistake rounding errors for eigenvalues.
+    _, component = connected_components(step, connection='strong')
+    entries = step.tocoo()
+    entries.data[component[entries.row] != component[entries.col]] = 0
+    step = entries.tocsr()
+
+    if step.count_nonzero() == np.count_nonzero(step.diagonal()):
+        values = step.diagonal()
     elif num_nodes <= DENSE_NODES:
         values = np.linalg.eigvals(step.toarray())
     else:
