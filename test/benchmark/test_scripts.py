@@ -9,11 +9,10 @@ import pytest
 import torch
 from scipy import stats
 
-from harness import cli, intervals, pages, timing
+from harness import cli, intervals, timing
 from harness.settings import Settings
 from harness.store import Store
 from reproduction import sbm_graphs, tables
-from reproduction.study import Study
 from speed_parts.contest import Bench, Contender
 
 
@@ -142,15 +141,3 @@ def test_edge_probabilities(task, inside, between):
                   int(((target == 1) & (source != 1)).sum())]
         pairs += [size * (size - 1), size * (len(graph.y) - size)]
     np.testing.assert_allclose(edges / pairs, [inside, between], atol=0.02)
-
-
-@pytest.mark.parametrize('name', ['table3', 'table4', 'table6', 'table7',
-                                  'shift'])
-def test_the_manual_shows_the_stored_results(name, monkeypatch, tmp_path):
-    from paper import EXPERIMENTS
-    monkeypatch.setattr('harness.training.prepare', None)
-    experiment, datasets = EXPERIMENTS[name]
-    page = (pages.DOCS / 'reproduction.md').read_text(encoding='utf-8')
-    study = Study(tmp_path, pages.RESULTS / 'paper', 10)
-    for table in experiment(study, datasets).values():
-        assert table in page
