@@ -76,12 +76,20 @@ def test_matrices(matrix):
                 expected(layer, *inputs, matrix, teleport=0.9))
 
 
-def test_edge_index_class_and_top_k():
+def test_top_k():
     layer = make_layer('type1', matrix=PageRankMatrix(top_k=6))
-    x, edge_index, _ = awkward_graph()
+    inputs = awkward_graph()
+    assert_near(compile_whole(layer)(*inputs),
+                expected(layer, *inputs, 'pagerank'))
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 9),
+                    reason='torch 2.8 fails on it with `GCNConv` too')
+def test_edge_index_class():
+    layer, (x, edge_index, _) = make_layer('type1'), awkward_graph()
     assert_near(
-        compile_whole(layer)(x, EdgeIndex(edge_index, sparse_size=(6, 6))),
-        expected(layer, x, edge_index, None, 'pagerank'))
+        compile_whole(layer)(x, EdgeIndex(edge_index)),
+        expected(layer, x, edge_index))
 
 
 @pytest.mark.parametrize('learned', [False, True])

@@ -138,8 +138,9 @@ def test_gae_predicts_links(kind):
     held_out = (edges[0] + edges[1]) % 5 == 0
     train, x = edges[:, ~held_out], torch.randn(60, 16)
     model = GAE(make_layer(kind, 16, 8, 60))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
-    for _ in range(200):
+    model.reset_parameters()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(60):
         optimizer.zero_grad()
         model.recon_loss(model.encode(x, train), train).backward()
         optimizer.step()

@@ -140,7 +140,7 @@ class TaylorLayer(Propagation):
     def hops_first(self, P: Operator, x: Tensor, out_channels: int) -> bool:
         """Whether to propagate before the weights widen ``x``."""
         if not torch.jit.is_scripting():
-            return (x.size(-1) < out_channels and self.may_hop_first(P, x)
+            return (self.may_hop_first(P, x) and x.size(-1) < out_channels
                     and all(map(is_plain_linear, self._linears())))
         return False
 
