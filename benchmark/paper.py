@@ -6,7 +6,7 @@ import argparse
 
 from harness import cli, outputs, plots
 from harness.cli import number, one_of
-from reproduction import figures, tables
+from reproduction import causes, figures, tables
 from reproduction.published import DATASETS
 from reproduction.study import Study
 
@@ -20,6 +20,7 @@ EXPERIMENTS = {
     'figure1': (figures.figure1, DATASETS),
     'figure2': (figures.figure2, DATASETS[:1]),
     'figure3': (figures.figure3, DATASETS[:1]),
+    'causes': (causes.causes, DATASETS),
     'shift': (tables.shift, DATASETS[:2]),
 }
 

@@ -112,22 +112,19 @@ def table3(study: Study, datasets: Sequence[str]) -> Tables:
                                  datasets)}
 
 
-def _stack_label(layers: int, order: int, model: str) -> str:
+def stack_label(layers: int, order: int, model: str) -> str:
     depth = '1 layer' if layers == 1 else f'{layers} layers'
     return f'{NAMES[model]}, {depth}' + (f', K = {order}' if order > 1 else '')
 
 
 def table4(study: Study, datasets: Sequence[str]) -> Tables:
-    tables = {}
-    for shift, scale in SHIFTS.items():
-        rows = _rows(study, datasets, 'Table IV', [
-            ('GCN', Settings('', GCN), None),
-            *((_stack_label(*shape), stack('', *shape, shift_scale=scale),
-               paper) for shape, paper in published.TABLE4.items())])
-        tables[f'table4 {shift}'] = _against_gcn(rows, datasets)
-        tables[f'table4 {shift} gaps'] = _gaps(
-            [(rows[1], row) for row in rows if 'K =' in row.label], datasets)
-    return tables
+    rows = _rows(study, datasets, 'Table IV', [
+        ('GCN', Settings('', GCN), None),
+        *((stack_label(*shape), stack('', *shape), paper)
+          for shape, paper in published.TABLE4.items())])
+    pairs = [(rows[1], row) for row in rows if 'K =' in row.label]
+    return {'table4': _against_gcn(rows, datasets),
+            'table4 gaps': _gaps(pairs, datasets)}
 
 
 def table5(study: Study, datasets: Sequence[str]) -> Tables:
@@ -140,7 +137,7 @@ def table5(study: Study, datasets: Sequence[str]) -> Tables:
                     [f'{ms / times[1]:.2f}' for ms in times],
                     [published.quote(published.TABLE5.get(shape), name)
                      for shape in shapes]]
-    labels = [_stack_label(*shape) for shape in shapes]
+    labels = [stack_label(*shape) for shape in shapes]
     labels[0] += ', dense features'
     return {'table5': markdown(header, zip(labels, *columns, strict=True))}
 
