@@ -1,4 +1,4 @@
-"""Writes a reference checkpoint for each layer that has none.
+"""Writes a reference checkpoint for each layer that has none, and powers.
 
 Existing files stand for what users have stored. Never rewrite them.
 """
@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import torch
+from torch_geometric.data import Data
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from reference import LAYERS, awkward_graph, expected, make_layer
+from torch_geometric_tgcn.transforms import PrecomputePowers
 
 if __name__ == '__main__':
     for kind in LAYERS:
@@ -19,3 +21,12 @@ if __name__ == '__main__':
             layer, inputs = make_layer(kind, shift_scale=0.25), awkward_graph()
             torch.save({'state_dict': layer.state_dict(), 'inputs': inputs,
                         'output': expected(layer, *inputs).detach()}, file)
+
+    file = Path(__file__).with_name('powers.safetensors')
+    if not file.exists():
+        x, edge_index, edge_weight = awkward_graph()
+        data = PrecomputePowers(2)(Data(x=x, edge_index=edge_index,
+                                        edge_weight=edge_weight))
+        data.powers.save(file)
+        # As an `InMemoryDataset` stores it.
+        torch.save(data.to_dict(), file.with_name('powers_in_data.pt'))

@@ -1,7 +1,14 @@
 import pytest
 import torch
+from torch_geometric.data import Data
 
 from reference import assert_near, awkward_graph, expected, make_layer
+from torch_geometric_tgcn import (
+    AdaptiveTaylorConv,
+    FullTaylorConv,
+    TaylorGCN,
+)
+from torch_geometric_tgcn.transforms import Powers, PrecomputePowers
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(),
                                 reason='needs a GPU')
@@ -31,3 +38,27 @@ def test_edits_sparse_features_and_autocast(kind):
     with torch.autocast('cuda', torch.float16):
         out = layer(x.cuda().to_sparse_csr(), on_device)
     assert_near(out, expected(layer.cpu(), x, edge_index), 5e-3)
+
+
+def test_precomputed_powers(kind, tmp_path):
+    layer, (x, edge_index, _) = make_layer(kind, K=1), awkward_graph()
+    wanted = expected(layer, x, edge_index)[[4, 1]]
+    data = PrecomputePowers(2)(Data(x=x, edge_index=edge_index).cuda())
+    data.powers.save(tmp_path / 'powers')
+    for powers in (data.powers, Powers.load(tmp_path / 'powers')):
+        out = layer.cuda().forward_precomputed(powers, [4, 1])
+        assert out.is_cuda
+        assert_near(out, wanted)
+
+
+@pytest.mark.parametrize('conv', [FullTaylorConv, AdaptiveTaylorConv])
+@pytest.mark.parametrize('kept_on', ['cpu', 'cuda'])
+def test_inference_across_devices(conv, kept_on):
+    x, edge_index, weight = awkward_graph()
+    model = TaylorGCN(3, 5, 2, conv=conv, norm='batch_norm', jk='cat').eval()
+    wanted = model(x, edge_index, weight)
+    out = model.cuda().inference(
+        Data(x=x, edge_index=edge_index, edge_weight=weight),
+        embedding_device=kept_on)
+    assert out.device.type == kept_on
+    assert_near(out, wanted)

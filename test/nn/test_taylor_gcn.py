@@ -1,7 +1,5 @@
 import pytest
 import torch
-from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GCN, GCNConv
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
@@ -80,17 +78,6 @@ def test_input_dropout_acts_in_training_only():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         TaylorGCN(3, 5, **{'num_layers': 2, **options})
-
-
-def test_layer_wise_inference_is_exact_or_refused(torch_sparse):
-    x, edge_index, _ = random_graph(30, 90)
-    loader = NeighborLoader(Data(x=x, edge_index=edge_index), [-1],
-                            batch_size=7)
-    model = TaylorGCN(3, 5, 2, matrix='random_walk', alpha=0.3).eval()
-    assert_near(model.inference(loader), model(x, edge_index))
-    for options in [{}, {'conv': tgcn.FullTaylorConv, 'matrix': 'adjacency'}]:
-        with pytest.raises(NotImplementedError, match='whole graph'):
-            TaylorGCN(3, 5, 2, **options).eval().inference(loader)
 
 
 def test_other_layers_and_integer_features_are_named():

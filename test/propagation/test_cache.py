@@ -191,3 +191,22 @@ def test_no_cache_enters_a_copy_or_a_checkpoint(builds):
 def test_indices_widen_past_two_to_the_31():
     assert index_dtype(2**31 - 1, 5) == torch.int32
     assert index_dtype(5, 2**31) == torch.int64
+
+
+@pytest.mark.parametrize('num_entries, dtype', [(2**31 - 1, torch.int32),
+                                                (2**31, torch.int64)])
+def test_the_entries_alone_can_widen_the_indices(monkeypatch, num_entries,
+                                                 dtype):
+    monkeypatch.setattr(f'{Csr.__module__}.is_sorted', lambda index: False)
+    monkeypatch.setattr(f'{Csr.__module__}._compress', lambda *parts: parts)
+    index = torch.empty(num_entries, dtype=torch.int64, device='meta')
+    row, col, *_ = Csr.from_entries(index, index, index.float(), (5, 5))
+    assert row.dtype == col.dtype == dtype
+
+
+def test_a_column_past_two_to_the_31_survives():
+    col = torch.tensor([2**31 + 4, 3])
+    matrix = Csr.from_entries(torch.tensor([1, 0]), col, torch.ones(2),
+                              (2, 2**31 + 5))
+    assert matrix.col.tolist() == [3, 2**31 + 4]
+    assert matrix.rowptr.tolist() == [0, 1, 2]

@@ -1,11 +1,20 @@
-"""Checks that read a graph's values."""
+"""Checks of counts, and of a graph's values."""
 import math
+from numbers import Integral
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from .formats import fill_weights, to_edges
+
+
+def check_count(name: str, value: int) -> int:
+    if (isinstance(value, bool) or not isinstance(value, Integral)
+            or value < 0):
+        raise ValueError(f"'{name}' must be a non-negative integer (got "
+                         f"{value!r})")
+    return int(value)
 
 
 def check_indices(index: Tensor, num_nodes: int,

@@ -1,4 +1,5 @@
 """Writes a representing matrix into a ``Data`` object."""
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import torch
@@ -41,6 +42,11 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     data.edge_index = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
     data.edge_weight = torch.cat([value, diagonal[loops]])
     data.degree = row_sums(edges, weight, num_nodes)
+    # What `RescaleSampled` needs to mend a sample of each row.
+    is_loop = edge_index[0] == edge_index[1]
+    data.diagonal = diagonal + row_sums(edge_index[:, is_loop], value[is_loop],
+                                        num_nodes)
+    data.num_entries = data.edge_index[1].bincount(minlength=num_nodes)
     if hasattr(data, '_slice_dict'):  # A batch can no longer be cut apart.
         del data._slice_dict
     return data
@@ -53,11 +59,17 @@ def weight_dtype(data: Data) -> torch.dtype:
     return torch.float64 if torch.float64 in dtypes else torch.float32
 
 
-def other_edge_attributes(data: Data) -> list[str]:
+def holds_matrix(data: Data) -> bool:
+    """Whether the edge weights are a matrix that a transform wrote."""
+    return all(key in data
+               for key in ('edge_weight', 'diagonal', 'num_entries'))
+
+
+def other_edge_attributes(data: Data, skip: Collection[str] = ()) -> list[str]:
     # PyG goes by length, which labels may share by chance.
     keys = [
         key for key in data.edge_attrs()
-        if key not in ('edge_index', 'edge_weight', 'y')
+        if key not in ('edge_index', 'edge_weight', 'y', *skip)
         and not key.endswith('label_index') and f'{key}_index' not in data
     ]
     unclear = [key for key in keys if 'edge' not in key]
@@ -69,7 +81,8 @@ def other_edge_attributes(data: Data) -> list[str]:
     return keys
 
 
-def pad_edge_attribute(data: Data, key: str, count: int) -> Tensor:
+def pad_edge_attribute(data: Data, key: str, count: int,
+                       fill: int = 0) -> Tensor:
     value = data[key]
     if count == 0:
         return value
@@ -80,4 +93,4 @@ def pad_edge_attribute(data: Data, key: str, count: int) -> Tensor:
     dim = data.__cat_dim__(key, value)
     shape = list(value.shape)
     shape[dim] = count
-    return torch.cat([value, value.new_zeros(shape)], dim=dim)
+    return torch.cat([value, value.new_full(shape, fill)], dim=dim)

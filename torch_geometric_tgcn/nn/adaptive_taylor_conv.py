@@ -122,5 +122,8 @@ class AdaptiveTaylorConv(TaylorLayer):
             beta = beta + self.shift_scale * self.gate(x, degree)
         return beta.squeeze(-1)
 
+    def shift_of_rows(self, x: Tensor, n_id: Tensor, degree: Tensor) -> Tensor:
+        return self.node_shifts(x, degree).unsqueeze(-1)
+
     def __repr__(self) -> str:
         return self.describe(self.in_channels, self.out_channels)

@@ -1,3 +1,4 @@
+from functools import reduce
 from numbers import Integral
 from typing import Any
 
@@ -9,8 +10,11 @@ from torch_geometric.typing import OptTensor
 
 from ..execution import require
 from ..matrices import RepresentingMatrix, resolve_matrix
+from ..matrices.checks import check_count
+from ..powers import Powers, Rows
 from ..propagation import Operator, Propagation, SparseInputLinear
 from ..propagation.signals import along_nodes
+from .precomputed import check_powers, shift_powers
 
 FIXED_OPTIONS = ('normalize', 'improved', 'add_self_loops', 'K', 'num_nodes')
 
@@ -151,6 +155,47 @@ class TaylorLayer(Propagation):
             return out.to(x.dtype)
         return out.to(torch.promote_types(x.dtype, bias.dtype))
 
+    def weigh(self, k: int, x: Tensor) -> OptTensor:
+        """Applies the weights of the k-th power, if the formula has it."""
+        return self.lin(x) if k == 1 else None
+
+    def weigh_all(self, powers: list[Tensor]) -> Tensor:
+        """The formula without its bias, from the shifted powers of x."""
+        terms = [self.weigh(k, power) for k, power in enumerate(powers)]
+        return reduce(torch.add, [term for term in terms if term is not None])
+
+    def shift_of_rows(self, x: Tensor, n_id: Tensor, degree: Tensor) -> Tensor:
+        """The shift of some of the graph's nodes, shaped to multiply ``x``."""
+        return self.shift(x, n_id if self._per_node else None)
+
+    def forward_precomputed(self, powers: Powers, rows: Rows = None) -> Tensor:
+        r"""Returns rows of the layer's output on the whole graph, without
+        the graph.
+
+        All parameters get their gradients, the shift too. A shift for each
+        node does not commute with :math:`\mathbf{P}`, so it is refused above
+        the first order.
+
+        Args:
+            powers: From
+                :class:`~torch_geometric_tgcn.transforms.PrecomputePowers`,
+                with this layer's matrix and at least its order. With
+                :obj:`normalize=False`, any matrix serves. They may be on
+                another device than the layer.
+            rows: Node ids, a mask or a slice. The default is every node.
+        """
+        check_powers(self, powers)
+        n_id = powers.node_ids(rows)
+        device = self.shift_scale.device
+        stack = powers.select(n_id, self.order).to(device)
+        x = stack[0].to(self.shift_scale.dtype)
+        shift = self.shift_of_rows(x, n_id.to(device),
+                                   powers.degree[n_id].to(device))
+        shifted = shift_powers(stack, shift.to(stack.dtype))
+        out = self.weigh_all([power.to(x.dtype) for power in shifted])
+        bias = getattr(self, 'bias', None)
+        return self.finish(add_bias(out, bias), x, bias)
+
     def _linears(self) -> list[Any]:
         if hasattr(self, 'lins'):
             return list(self.lins)
@@ -207,14 +252,6 @@ def is_plain_linear(lin: torch.nn.Module) -> bool:
 
 def add_bias(out: Tensor, bias: OptTensor) -> Tensor:
     return out if bias is None else out + bias
-
-
-def check_count(name: str, value: int) -> int:
-    if (isinstance(value, bool) or not isinstance(value, Integral)
-            or value < 0):
-        raise ValueError(f"'{name}' must be a non-negative integer (got "
-                         f"{value!r})")
-    return int(value)
 
 
 def select_nodes(beta: Tensor, num_rows: int, n_id: OptTensor) -> Tensor:

@@ -68,6 +68,9 @@ class FullTaylorConv(TaylorLayer):
                 out = self.hop(P, out, alpha, add=terms.pop())
         return self.finish(add_bias(out, self.bias), x, self.bias)
 
+    def weigh(self, k: int, x: Tensor) -> Tensor:
+        return self.lins[k](x)
+
     def __repr__(self) -> str:
         return self.describe(self.in_channels, self.out_channels,
                              f'K={self.K}')

@@ -3,7 +3,8 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from .base import TaylorLayer, add_bias, check_count, make_linear
+from ..matrices.checks import check_count
+from .base import TaylorLayer, add_bias, make_linear
 
 
 class NodeTaylorConv(TaylorLayer):

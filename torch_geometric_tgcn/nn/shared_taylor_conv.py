@@ -57,6 +57,12 @@ class SharedTaylorConv(TaylorLayer):
             out = self.power_series(P, self.lin(x), alpha, ones)
         return self.finish(add_bias(out, self.bias), x, self.bias)
 
+    def weigh(self, k: int, x: Tensor) -> Tensor:
+        return self.lin(x)
+
+    def weigh_all(self, powers: list[Tensor]) -> Tensor:
+        return self.lin(sum(powers))
+
     def __repr__(self) -> str:
         return self.describe(self.in_channels, self.out_channels,
                              f'K={self.K}')

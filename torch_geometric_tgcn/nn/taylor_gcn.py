@@ -4,13 +4,16 @@ from typing import Any, Final
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.typing import Adj, OptTensor
 
-from ..matrices import AdjacencyMatrix, RandomWalkMatrix
+from ..matrices.checks import check_count
 from ..propagation import Dropout
 from ..propagation.signals import check_signal
-from .base import TaylorLayer, check_count
+from .base import TaylorLayer
+from .inference import Device, layer_by_layer
 from .taylor_conv import TaylorConv
 from .taylor_prop import TaylorProp
 
@@ -132,15 +135,29 @@ class TaylorGCN(BasicGNN):
         return self.lin(x) if hasattr(self, 'lin') else x
 
     @torch.jit.unused
-    def inference(self, loader: Any, *args: Any, **kwargs: Any) -> Tensor:
-        """PyG's layer-wise inference, where its one-hop batches are exact."""
-        conv = self.convs[0]
-        needs_only_own_row = type(conv.matrix) in (AdjacencyMatrix,
-                                                   RandomWalkMatrix)
-        if (conv.num_hops > 1 or not needs_only_own_row or self.takes_n_id
-                or self.takes_degree or 'edge_weight' in loader.data):
-            raise NotImplementedError(
-                "Layer-wise inference passes one hop, with no weights, ids or "
-                "neighbours' degrees, which is not enough for this model. "
-                "Call the model on the whole graph under 'torch.no_grad()'")
-        return super().inference(loader, *args, **kwargs)
+    def inference(
+        self,
+        loader: NodeLoader | Data,
+        device: Device | None = None,
+        embedding_device: Device = 'cpu',
+        progress_bar: bool = False,
+        cache: bool = False,
+    ) -> Tensor:
+        r"""Returns the exact output of every node, layer by layer.
+
+        The weights see one batch of rows at a time, on :obj:`device`. The
+        sparse products run on :obj:`embedding_device`, which holds the graph
+        and three matrices of node features, whatever the order and depth.
+
+        Args:
+            loader: A loader such as
+                :class:`~torch_geometric.loader.NeighborLoader`, which gives
+                its graph and its batch size; nothing is sampled. Or the graph
+                itself. Its :obj:`edge_weight` and :obj:`degree` are used.
+            device: The model's device. The default finds it.
+            embedding_device: Where the features of all nodes are kept.
+            progress_bar: If :obj:`True`, shows the layers' progress.
+            cache: Accepted as in PyG. There are no samples to keep.
+        """
+        return layer_by_layer(self, loader, device, embedding_device,
+                              progress_bar)

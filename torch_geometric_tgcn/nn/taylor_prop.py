@@ -144,6 +144,9 @@ class TaylorProp(TaylorLayer):
         out = self.power_series(P, x, self.shift(x, n_id), self.theta)
         return self.finish(out, x)
 
+    def weigh(self, k: int, x: Tensor) -> Tensor:
+        return self.theta[k] * x
+
     def __repr__(self) -> str:
         if self.num_nodes is None:
             return self.describe(f'K={self.K}')

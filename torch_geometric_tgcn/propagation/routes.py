@@ -62,6 +62,10 @@ class Propagation(MessagePassing):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
+        self.forget_graph()
+
+    def forget_graph(self) -> None:
+        """Lets go of the matrix that the last call built."""
         self._source.holder.matrix = None
 
     def operator(self, x: Tensor, graph: Adj,
@@ -153,20 +157,22 @@ class Propagation(MessagePassing):
         out = torch.sparse.mm(adj_t, rows.flatten(1))
         return out.view_as(rows).movedim(0, self.node_dim)
 
-    def _may_use_csr(self, x: Tensor) -> bool:
+    def has_own_messages(self) -> bool:
+        """Whether a subclass has replaced a step of the matrix product."""
         cls = type(self)
+        return (cls.message is not Propagation.message
+                or cls.aggregate is not Propagation.aggregate
+                or cls.update is not Propagation.update
+                or 'message' in self.__dict__ or 'aggregate' in self.__dict__
+                or 'update' in self.__dict__ or self._overrides_propagate())
+
+    def _may_use_csr(self, x: Tensor) -> bool:
         is_observed = (
             self.explain or self._propagate_forward_pre_hooks
             or self._propagate_forward_hooks or self._message_forward_pre_hooks
             or self._message_forward_hooks or self._aggregate_forward_pre_hooks
             or self._aggregate_forward_hooks or self._wants_fused_step())
-        is_overridden = (
-            cls.message is not Propagation.message
-            or cls.aggregate is not Propagation.aggregate
-            or cls.update is not Propagation.update
-            or 'message' in self.__dict__ or 'aggregate' in self.__dict__
-            or 'update' in self.__dict__ or self._overrides_propagate())
-        return (not is_observed and not is_overridden
+        return (not is_observed and not self.has_own_messages()
                 and x.device.type in ('cpu', 'cuda')
                 and (is_compiled() or is_eager()))
 

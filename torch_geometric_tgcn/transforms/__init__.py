@@ -1,4 +1,4 @@
-"""The representing matrices as PyG transforms."""
+"""The representing matrices as PyG transforms, and those for large graphs."""
 from ..matrices import (
     MATRIX_NAMES,
     AdjacencyMatrix,
@@ -8,6 +8,9 @@ from ..matrices import (
     RandomWalkMatrix,
     RepresentingMatrix,
 )
+from ..powers import Powers
+from .precompute_powers import PrecomputePowers
+from .rescale_sampled import RescaleSampled
 
 __all__ = [
     'MATRIX_NAMES',
@@ -15,6 +18,9 @@ __all__ = [
     'GCNMatrix',
     'LaplacianMatrix',
     'PageRankMatrix',
+    'Powers',
+    'PrecomputePowers',
     'RandomWalkMatrix',
     'RepresentingMatrix',
+    'RescaleSampled',
 ]

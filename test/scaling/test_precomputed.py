@@ -1,0 +1,170 @@
+import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.nn import GCNConv
+
+import torch_geometric_tgcn as tgcn
+from reference import (
+    assert_near,
+    awkward_graph,
+    dense_matrix,
+    expected,
+    make_layer,
+)
+from torch_geometric_tgcn.transforms import (
+    GCNMatrix,
+    PageRankMatrix,
+    PrecomputePowers,
+    RandomWalkMatrix,
+)
+
+
+@pytest.fixture
+def data():
+    x, edge_index, edge_weight = awkward_graph()
+    return Data(x=x, edge_index=edge_index, edge_weight=edge_weight)
+
+
+def on_graph(layer, data, matrix='gcn'):
+    return expected(layer, data.x, data.edge_index, data.edge_weight, matrix)
+
+
+class Scaled(RandomWalkMatrix):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def weights(self, *graph):
+        edge_index, weight, diagonal = super().weights(*graph)
+        return edge_index, self.factor * weight, diagonal
+
+
+def test_stores_the_powers(data, matrix):
+    out = PrecomputePowers(3, matrix)(data)
+    P = dense_matrix(matrix, data.edge_index, data.edge_weight, 6)
+    assert len(out.powers) == 4
+    for k, power in enumerate(out.powers):
+        assert_near(power, P.matrix_power(k) @ data.x.double())
+    assert 'powers' not in data
+    assert torch.equal(out.edge_index, data.edge_index)
+
+
+@pytest.mark.parametrize('K', [0, 1, 3])
+def test_values_and_gradients(data, kind, matrix, K):
+    layer = make_layer(kind, K=min(K, 1) if kind == 'node_prop' else K,
+                       matrix=matrix)
+    rows = torch.tensor([4, 1, 1, 5, 0])
+    out = layer.forward_precomputed(
+        PrecomputePowers(3, matrix)(data).powers, rows)
+    wanted = on_graph(layer, data, matrix)[rows]
+    assert_near(out, wanted)
+    for pair in zip(*(torch.autograd.grad(y.square().sum(),
+                                          list(layer.parameters()),
+                                          materialize_grads=True)
+                      for y in (out, wanted)), strict=True):
+        assert_near(*pair, 1e-4)
+
+
+def test_alpha_learns_from_zero(data):
+    layer = tgcn.SharedTaylorConv(3, 4, K=3)
+    out = layer.forward_precomputed(PrecomputePowers(3)(data).powers)
+    assert_near(*(torch.autograd.grad(y.sum(), layer.raw_alpha)[0]
+                  for y in (out, on_graph(layer, data))))
+
+
+@pytest.mark.parametrize('rows', [
+    [3, 0], [], slice(1, 4), slice(4, 2), slice(None, None, 2),
+    torch.arange(6) > 3, torch.tensor([2, 1], dtype=torch.int32)])
+def test_ways_to_name_rows(data, kind, rows):
+    layer, powers = make_layer(kind, K=1), PrecomputePowers(1)(data).powers
+    assert_near(layer.forward_precomputed(powers, rows),
+                on_graph(layer, data)[rows])
+
+
+def test_a_byte_mask_is_a_mask(data):
+    powers = PrecomputePowers(1)(data).powers
+    assert powers.node_ids((torch.arange(6) > 3).byte()).tolist() == [4, 5]
+
+
+@pytest.mark.parametrize('rows, message', [
+    ([6], 'too large'), ([-1], 'negative'), ([0.5], 'integer ids'),
+    ([True], 'mask over the 6'), ([[0]], 'shape')])
+def test_bad_rows(data, rows, message):
+    with pytest.raises((ValueError, IndexError), match=message):
+        make_layer('type1').forward_precomputed(
+            PrecomputePowers(1)(data).powers, rows)
+
+
+def test_without_normalize_any_matrix_serves(data, kind):
+    layer = make_layer(kind, K=1, normalize=False)
+    written = RandomWalkMatrix()(data)
+    for ready in (PrecomputePowers(1, 'random_walk')(data),
+                  PrecomputePowers(1, normalize=False)(written)):
+        assert_near(layer.forward_precomputed(ready.powers),
+                    on_graph(layer, data, 'random_walk'))
+
+
+def test_formats_flow_lazy_width_and_dtypes(data):
+    flow = {'flow': 'target_to_source'}
+    adj_t = torch.sparse_coo_tensor(data.edge_index.flip(0), data.edge_weight,
+                                    (6, 6))
+    powers = PrecomputePowers(2, **flow)(Data(x=data.x.to_sparse_csr(),
+                                              adj_t=adj_t)).powers
+    layer = make_layer('type4', in_channels=-1, **flow)
+    assert_near(layer.forward_precomputed(powers), on_graph(layer, data))
+    with torch.autocast('cpu'):
+        assert_near(layer.forward_precomputed(powers), on_graph(layer, data),
+                    3e-2)
+    assert layer.double().forward_precomputed(powers).dtype == torch.float64
+
+
+@pytest.mark.parametrize('build, message', [
+    (lambda: make_layer('type4', K=3), 'order 2, which is too low'),
+    (lambda: make_layer('type1', matrix='laplacian'), 'GCNMatrix.*Laplacian'),
+    (lambda: make_layer('type1', improved=True), 'improved=True'),
+    (lambda: make_layer('type1', flow='target_to_source'), 'flow'),
+    (lambda: make_layer('node_prop', K=2), 'first order only'),
+    (lambda: make_layer('type2', num_nodes=7), 'beta holds 7'),
+    (lambda: make_layer('type1', in_channels=5), '3 features'),
+    (lambda: tgcn.TaylorProp(1, theta=torch.ones(2, 5)), '3 features'),
+    (lambda: tgcn.TaylorConv.from_gcn(GCNConv(3, 4)), 'converted'),
+    (lambda: make_layer('type1', matrix=Scaled(
+        torch.nn.Parameter(torch.ones(())))), 'learnable'),
+])
+def test_refuses_what_would_be_wrong(data, build, message):
+    with pytest.raises(ValueError, match=message):
+        build().forward_precomputed(PrecomputePowers(2)(data).powers)
+
+
+@pytest.mark.parametrize('make, same, other', [
+    (Scaled, 2, 3), (lambda value: Scaled(torch.tensor(value)), 2.0, 3.0),
+    (PageRankMatrix, 0.2, 0.3)])
+def test_a_matrix_is_known_by_its_options(data, make, same, other):
+    powers = PrecomputePowers(1, make(same))(data).powers
+    layer = make_layer('type1', matrix=make(same)).eval()
+    assert_near(layer.forward_precomputed(powers),
+                layer(data.x, data.edge_index, data.edge_weight))
+    with pytest.raises(ValueError, match='of the matrix'):
+        make_layer('type1', matrix=make(other)).forward_precomputed(powers)
+
+
+@pytest.mark.parametrize('method', ['message', 'forward'])
+def test_a_replaced_step_is_not_skipped(data, method):
+    def message(self, x_j):
+        return x_j.relu()
+
+    layer = type('Custom', (tgcn.TaylorConv, ), {method: message})(3, 4)
+    with pytest.raises(NotImplementedError, match='replaces a step'):
+        layer.forward_precomputed(PrecomputePowers(1)(data).powers)
+
+
+def test_bad_input_to_the_transform(data):
+    with pytest.raises(ValueError, match='non-negative integer'):
+        PrecomputePowers(-1)
+    with pytest.raises(ValueError, match='normalise again'):
+        PrecomputePowers(1)(GCNMatrix()(data))
+    with pytest.raises(ValueError, match='data.x'):
+        PrecomputePowers(1)(Data(edge_index=data.edge_index))
+    with pytest.raises(ValueError, match='overflows'):
+        PrecomputePowers(300, 'laplacian')(data)
+    with pytest.raises(TypeError, match='data.powers'):
+        make_layer('type1').forward_precomputed(data.x)

@@ -1,0 +1,175 @@
+"""Exact inference, layer by layer, with the weights on one batch at a time.
+
+Sampling a batch's neighbours would read each row of the features once for
+every edge, which is all that a sparse product does. So the product runs where
+the features are, and only node-wise steps run in batches.
+"""
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric import nn, transforms
+from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
+from torch_geometric.typing import OptTensor
+from tqdm import tqdm
+
+from ..propagation.kernels import csr_tensor
+from ..propagation.signals import check_signal
+from ..transforms import RescaleSampled
+from .base import TaylorLayer, add_bias
+from .precomputed import is_its_formula
+
+Device: TypeAlias = torch.device | str
+
+BATCH_SIZE = 2**14
+# These change nothing on whole rows of the matrix.
+NEUTRAL_TRANSFORMS = (RescaleSampled, transforms.ToDevice,
+                      transforms.ToSparseTensor)
+
+
+@dataclass
+class Batches:
+    """Runs node-wise functions on ``device``, for tensors kept elsewhere."""
+    size: int
+    device: Device
+
+    def results(self, function: Callable[..., OptTensor],
+                *inputs: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        for start in range(0, max(len(inputs[0]), 1), self.size):
+            rows = slice(start, start + self.size)
+            out = function(*(_rows(x, rows).to(self.device) for x in inputs))
+            if out is None:
+                return
+            yield rows, out.to(inputs[0].device)
+
+    def apply(self, function: Callable[..., OptTensor],
+              *inputs: Tensor) -> Tensor:
+        for rows, part in self.results(function, *inputs):
+            if rows.start == 0:
+                out = part.new_empty(len(inputs[0]), *part.shape[1:])
+            out[rows] = part
+        return out
+
+
+@torch.no_grad()
+def layer_by_layer(model: Any, loader: NodeLoader | Data,
+                   device: Device | None, embedding_device: Device,
+                   progress_bar: bool) -> Tensor:
+    if model.training:
+        raise RuntimeError("Inference needs the model in evaluation mode. "
+                           "Call 'model.eval()' first")
+    data, size = _read_loader(loader, embedding_device)
+    batches = Batches(size, device or model.convs[0].shift_scale.device)
+
+    x, xs = data.x, []
+    for i in tqdm(range(model.num_layers), 'Inference',
+                  disable=not progress_bar):
+        x = _convolve(model, model.convs[i], x, data, batches)
+        if i < model.num_layers - 1 or model.jk_mode is not None:
+            x = _activate(model, model.norms[i], x, data.batch, batches)
+            if hasattr(model, 'jk'):
+                xs.append(x)
+    if hasattr(model, 'jk'):
+        return batches.apply(lambda *parts: model.lin(model.jk(parts)), *xs)
+    return batches.apply(model.lin, x) if hasattr(model, 'lin') else x
+
+
+def _read_loader(loader: NodeLoader | Data,
+                 device: Device) -> tuple[Data, int]:
+    source, size = loader, BATCH_SIZE
+    if isinstance(loader, NodeLoader):
+        source, size = loader.data, loader.batch_size or BATCH_SIZE
+        steps = getattr(loader.transform, 'transforms', [loader.transform])
+        if not all(step is None or isinstance(step, NEUTRAL_TRANSFORMS)
+                   for step in steps):
+            raise ValueError(
+                f"Inference samples no batches, so it would skip the loader's"
+                f" transform {loader.transform}. Apply that to the whole "
+                f"graph, and pass the graph")
+    if not isinstance(source, Data):
+        raise TypeError(f"Inference takes a 'Data' object, or a loader of its"
+                        f" nodes (got '{type(source).__name__}')")
+    check_signal(source.x, node_dim=0)
+    keys = ('x', 'edge_index', 'adj_t', 'edge_weight', 'degree', 'n_id',
+            'batch')
+    data = Data(**{key: source[key] for key in keys if key in source})
+    if data.x.layout != torch.strided:
+        data.x = data.x.to_sparse_csr()
+    return data.to(device), size
+
+
+def _convolve(model: Any, conv: TaylorLayer, x: Tensor, data: Data,
+              batches: Batches) -> Tensor:
+    graph = (data.adj_t if 'adj_t' in data else data.edge_index,
+             data.edge_weight)
+    local = conv
+    if conv.shift_scale.device != x.device:
+        local = copy.deepcopy(conv).to(x.device)
+    node_inputs = {}
+    if model.takes_n_id:
+        node_inputs['n_id'] = data.get('n_id')
+    elif model.takes_degree and not conv.normalize:
+        if 'degree' not in data:
+            raise ValueError("With 'normalize=False', the layers need "
+                             "'data.degree'. The matrix transforms store it")
+        node_inputs['degree'] = data.degree
+    if (conv._forward_hooks or conv._forward_pre_hooks
+            or not is_its_formula(conv)):  # Only its own call is exact.
+        return local(x, *graph, **node_inputs)
+
+    P = local.operator(x, *graph)
+    if model.takes_degree:
+        degree = (local.degrees(x, *graph) if conv.normalize else data.degree)
+        shift = batches.apply(conv.node_shifts, x, degree).unsqueeze(-1)
+    else:
+        shift = local.shift(x, **node_inputs)
+
+    out = batches.apply(partial(conv.weigh, conv.order), x)
+    for k in reversed(range(conv.order)):  # Horner's rule.
+        out = local.hop(P, out, shift, local.bias if k == 0 else None)
+        for rows, term in batches.results(partial(conv.weigh, k), x):
+            out[rows] += term
+    if conv.order == 0:
+        out = add_bias(out, local.bias)
+    return local.finish(out, x, local.bias)
+
+
+def _activate(model: Any, norm: torch.nn.Module, x: Tensor, batch: OptTensor,
+              batches: Batches) -> Tensor:
+    def activate(x: Tensor, *batch: Tensor) -> Tensor:
+        if model.act is None:
+            return norm(x, *batch)
+        if model.act_first:
+            return norm(model.act(x), *batch)
+        return model.act(norm(x, *batch))
+
+    if not _is_node_wise(norm):
+        batches = Batches(max(len(x), 1), batches.device)
+    if model.supports_norm_batch and batch is not None:
+        return batches.apply(activate, x, batch)
+    return batches.apply(activate, x)
+
+
+def _is_node_wise(norm: torch.nn.Module) -> bool:
+    """False for a norm that takes statistics over the nodes."""
+    if isinstance(norm, nn.BatchNorm):
+        norm = norm.module
+    if isinstance(norm, torch.nn.BatchNorm1d | torch.nn.SyncBatchNorm):
+        return norm.track_running_stats
+    if isinstance(norm, nn.LayerNorm):
+        return norm.mode == 'node'
+    return isinstance(norm, torch.nn.Identity | torch.nn.LayerNorm)
+
+
+def _rows(x: Tensor, rows: slice) -> Tensor:
+    if x.layout == torch.strided:
+        return x[rows]
+    rowptr = x.crow_indices()[rows.start:rows.stop + 1]
+    stored = slice(int(rowptr[0]), int(rowptr[-1]))
+    return csr_tensor(rowptr - stored.start, x.col_indices()[stored],
+                      x.values()[stored], (len(rowptr) - 1, x.size(1)))

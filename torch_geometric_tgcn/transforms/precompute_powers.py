@@ -1,0 +1,82 @@
+import torch
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from ..matrices import AdjacencyMatrix, RepresentingMatrix, resolve_matrix
+from ..matrices.checks import check_count, is_finite
+from ..matrices.naming import matrix_name
+from ..matrices.writer import holds_matrix
+from ..powers import Powers
+from ..propagation import Propagation
+
+
+class PrecomputePowers(BaseTransform):
+    r"""Stores :math:`\mathbf{P}^k \mathbf{X}` for :math:`k = 0 \dots K` as
+    :obj:`data.powers`, for a layer's
+    :meth:`~torch_geometric_tgcn.nn.TaylorLayer.forward_precomputed`.
+
+    The graph stays as it is. The powers are dense, in float32, or in float64
+    if the features are.
+
+    Args:
+        K: The highest power.
+        matrix: The matrix, or its name, as for a layer.
+        normalize: If :obj:`False`, the given edge weights are
+            :math:`\mathbf{P}`, as after a matrix transform.
+        flow: The layer's :obj:`flow`.
+    """
+    def __init__(self, K: int, matrix: str | RepresentingMatrix = 'gcn', *,
+                 normalize: bool = True,
+                 flow: str = 'source_to_target') -> None:
+        self.K = check_count('K', K)
+        self.matrix = resolve_matrix(matrix, normalize)
+        self.flow = flow
+        self._propagation = Propagation(self.matrix, flow=flow)
+
+    @torch.no_grad()
+    def forward(self, data: Data) -> Data:
+        self._check(data)
+        graph = (data.adj_t if data.edge_index is None else data.edge_index,
+                 data.edge_weight)
+        try:
+            P = self._propagation.operator(data.x, *graph)
+        finally:  # P alone keeps the matrix, and goes with this call.
+            self._propagation.forget_graph()
+        degree = (data.degree if holds_matrix(data) else
+                  self._propagation.degrees(data.x, *graph))
+
+        power = self._propagation.widen(data.x)
+        values = power.new_empty(len(power), self.K + 1, power.size(1))
+        for k in range(self.K + 1):
+            if k > 0:
+                power = self._propagation.hop(P, power)
+            if not is_finite(power):
+                raise ValueError(
+                    "'data.x' holds a value that is not finite" if k == 0 else
+                    f"The power {k} of {self.matrix} overflows {power.dtype}."
+                    f" Use a normalised matrix, or a lower 'K'")
+            values[:, k] = power
+        data.powers = Powers(values, degree.to(values.dtype, copy=True),
+                             matrix_name(self.matrix), self.flow)
+        return data
+
+    def _check(self, data: Data) -> None:
+        if not isinstance(data, Data):
+            raise TypeError(f"PrecomputePowers transforms a 'Data' object "
+                            f"(got '{type(data).__name__}')")
+        if data.edge_index is None and 'adj_t' not in data:
+            raise ValueError("PrecomputePowers needs a graph, as "
+                             "'data.edge_index' or 'data.adj_t'")
+        if not isinstance(data.x, torch.Tensor) or data.x.dim() != 2:
+            raise ValueError("PrecomputePowers needs 'data.x', a tensor of "
+                             "the shape [N, F]")
+        if holds_matrix(data) and type(self.matrix) is not AdjacencyMatrix:
+            raise ValueError(
+                f"A transform has already written a matrix into these edges, "
+                f"which {self.matrix} would normalise again. Set "
+                f"'normalize=False', or precompute the powers first")
+
+    def __repr__(self) -> str:
+        flow = '' if self.flow == 'source_to_target' else f', {self.flow}'
+        return (f'{self.__class__.__name__}(K={self.K}, '
+                f'matrix={matrix_name(self.matrix)}{flow})')
