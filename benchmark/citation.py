@@ -2,18 +2,19 @@
 
 With no arguments, it runs GCN and Types 1 to 4 on scikit-learn's digits, which
 needs no network. Defaults are the paper's, with this package's default shift.
+The models taylornet and gcnii have their own width, depth, order and dropout.
 """
 import argparse
 import statistics
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from tabulate import tabulate
 from tqdm import tqdm
 
-from harness import cli, datasets, files, training
+from harness import cli, datasets, files, pages, training, tuned
 from harness.cli import number, one_of
-from harness.models import MODELS
+from harness.models import MODELS, settings_for
 from harness.settings import Settings
 from torch_geometric_tgcn.transforms import MATRIX_NAMES
 
@@ -24,11 +25,12 @@ SETTINGS = {
     'matrix': (one_of(MATRIX_NAMES),
                f"the Taylor layers' P: {', '.join(MATRIX_NAMES)}"),
     'layers': (number(int, 1), 'layers (default: 2; 1 for Types 3 and 4)'),
-    'K': (number(int, 0), 'the order of Types 3 and 4'),
+    'K': (number(int, 0), 'the order of Types 3 and 4, cheb and taylornet'),
     'shift_scale': (number(float, 0, above=True),
                     "the size of the shift's steps; the paper has 1"),
     'hidden': (number(int, 1), 'hidden units'),
-    'dropout': (number(float, 0, 1), 'dropout, on the input too'),
+    'dropout': (number(float, 0, 1),
+                "dropout; on the input too, but for taylornet"),
     'lr': (number(float, 0, above=True), "Adam's learning rate"),
     'weight_decay': (number(float, 0), "Adam's weight decay"),
     'epochs': (number(int, 1), 'epochs; the best on validation is kept'),
@@ -56,6 +58,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(
             f'--{name}', type=kind,
             help=text if default is None else f'{text} (default: {default})')
+    parser.add_argument(
+        '--tuned', nargs='?', const=pages.RESULTS, type=cli.path,
+        metavar='FOLDER', help="start from the best settings of tune.py: the "
+        "committed ones, or those in its --out FOLDER")
     parser.add_argument('--runs', type=number(int, 1), default=3,
                         help='runs of each model (default: 3)')
     parser.add_argument('--seed', type=number(int, 0, 2**32), default=0,
@@ -71,8 +77,14 @@ def parse_arguments() -> argparse.Namespace:
 def plan(args: argparse.Namespace) -> list[Settings]:
     given = {name: getattr(args, name) for name in SETTINGS
              if getattr(args, name) is not None}
+    if args.tuned and args.directed:
+        raise cli.UsageError('there are no tuned settings for directed '
+                             'graphs; drop --tuned or --directed')
     return [
-        Settings(dataset, model, args.split, args.directed, **given)
+        replace(tuned.best_settings(dataset, args.split, model, args.tuned),
+                **given) if args.tuned else
+        settings_for(dataset, model, args.split, directed=args.directed,
+                     **given)
         for dataset in dict.fromkeys(args.dataset or ['Digits'])
         for model in dict.fromkeys(args.model or DEFAULT_MODELS)
     ]

@@ -8,6 +8,7 @@ from .nn import (
     SharedTaylorConv,
     TaylorConv,
     TaylorGCN,
+    TaylorNet,
     TaylorProp,
     convert_gcn,
 )
@@ -22,6 +23,7 @@ __all__ = [
     'SharedTaylorConv',
     'TaylorConv',
     'TaylorGCN',
+    'TaylorNet',
     'TaylorProp',
     'convert_gcn',
     'nn',

@@ -83,7 +83,7 @@ def open_dataset(class_name: str, root: Path, *arguments: Any,
                  **options: Any) -> Dataset:
     folder = root / class_name
     label = ' '.join([class_name, *map(str, arguments)])
-    with _one_line_errors(f'cannot load {label} from {folder}'):
+    with one_line_errors(f'cannot load {label} from {folder}'):
         return getattr(datasets, class_name)(str(folder), *arguments,
                                              **options)
 
@@ -122,7 +122,7 @@ def _digits() -> Data:
 
 
 @contextlib.contextmanager
-def _one_line_errors(context: str) -> Iterator[None]:
+def one_line_errors(context: str) -> Iterator[None]:
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # PyG's log.
             yield

@@ -1,10 +1,13 @@
 """Builds a model by its name."""
+from typing import Any
+
 import torch
 from torch_geometric.data import Data
 
 import torch_geometric_tgcn as tgcn
 
 from . import peers
+from .cli import UsageError
 from .settings import Settings
 
 CONVS = {
@@ -20,8 +23,24 @@ PEERS = {
     'gat': peers.gat,
     'gin': peers.gin,
     'appnp': peers.appnp,
+    'cheb': peers.cheb,
+    'gcnii': peers.gcnii,
+    'mlp': peers.mlp,
 }
-MODELS = (*PEERS, *CONVS)
+MODELS = (*PEERS, *CONVS, 'taylornet')
+NEED_DENSE_FEATURES = ('gcn', 'cheb')
+# The models that the paper does not have come with settings of their own.
+OWN_DEFAULTS = {
+    'gcnii': {'layers': 8, 'hidden': 64},
+    'taylornet': {'matrix': 'neighbor', 'K': 10, 'hidden': 64, 'dropout': 0.7},
+}
+
+
+def settings_for(dataset: str, model: str, split: str,
+                 **changes: Any) -> Settings:
+    """The model's default settings, with these changes."""
+    return Settings(dataset, model, split,
+                    **{**OWN_DEFAULTS.get(model, {}), **changes})
 
 
 def build(settings: Settings, data: Data) -> torch.nn.Module:
@@ -30,6 +49,13 @@ def build(settings: Settings, data: Data) -> torch.nn.Module:
         return PEERS[settings.model](settings, features, classes)
 
     options = dict(settings.options)
+    if settings.model == 'taylornet':
+        if settings.layers != 2:
+            raise UsageError('taylornet has two layers; drop --layers')
+        if settings.matrix != 'neighbor':
+            options['matrix'] = settings.matrix
+        return tgcn.TaylorNet(features, settings.hidden, classes, settings.K,
+                              dropout=settings.dropout, **options)
     if settings.model == 'type2':
         options['num_nodes'] = data.num_nodes
     if settings.model in ('type3', 'type4'):

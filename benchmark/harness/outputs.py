@@ -7,8 +7,8 @@ from . import cli, pages
 SCRATCH = cli.REPOSITORY / 'results'
 
 
-def parse(parser: argparse.ArgumentParser,
-          resumes: bool = True) -> argparse.Namespace:
+def parse(parser: argparse.ArgumentParser, resumes: bool = True,
+          publishes: bool = True) -> argparse.Namespace:
     """Adds ``--out``, ``--quick`` and ``--publish``, and parses."""
     parser.add_argument(
         '--out', type=cli.path, metavar='FOLDER',
@@ -18,8 +18,11 @@ def parse(parser: argparse.ArgumentParser,
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument('--quick', action='store_true',
                       help='a run of seconds that only shows that it works')
-    mode.add_argument('--publish', action='store_true',
-                      help='also write the tables and figures into the manual')
+    parser.set_defaults(publish=False)
+    if publishes:
+        mode.add_argument(
+            '--publish', action='store_true',
+            help='also write the tables and figures into the manual')
     args = parser.parse_args()
 
     scratch = SCRATCH / 'quick' if args.quick else SCRATCH

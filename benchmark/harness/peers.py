@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 from torch_geometric import nn
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from torch_geometric_tgcn.nn import Dropout, SparseInputLinear
 
@@ -12,8 +13,8 @@ from .settings import Settings
 
 
 class Peer(torch.nn.Module):
-    """Dropout, an optional linear encoder, and then a graph model."""
-    def __init__(self, body: torch.nn.Module, dropout: torch.nn.Module,
+    """Dropout, and then a node-wise encoder, a graph model, or both."""
+    def __init__(self, body: torch.nn.Module | None, dropout: torch.nn.Module,
                  encoder: torch.nn.Module | None = None) -> None:
         super().__init__()
         self.dropout, self.encoder, self.body = dropout, encoder, body
@@ -22,7 +23,39 @@ class Peer(torch.nn.Module):
         x = self.dropout(x)
         if self.encoder is not None:
             x = self.encoder(x)
-        return self.body(x, edge_index)
+        return x if self.body is None else self.body(x, edge_index)
+
+
+class ChebNet(BasicGNN):
+    supports_edge_weight = supports_edge_attr = False
+
+    def init_conv(self, *sizes: int, **options: int) -> nn.ChebConv:
+        return nn.ChebConv(*sizes, **options)
+
+
+class GCNII(torch.nn.Module):
+    """Chen et al. 2020, with their separate decay for the convolutions."""
+    def __init__(self, features: int, hidden: int, layers: int, classes: int,
+                 dropout: float, alpha: float = 0.1, theta: float = 0.5,
+                 conv_decay: float = 0.01) -> None:
+        super().__init__()
+        self.encoder = SparseInputLinear(features, hidden)
+        self.convs = torch.nn.ModuleList(
+            nn.GCN2Conv(hidden, alpha, theta, layer + 1, cached=True)
+            for layer in range(layers))
+        self.decoder = nn.Linear(hidden, classes)
+        self.dropout, self.conv_decay = Dropout(dropout), conv_decay
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = first = self.encoder(self.dropout(x)).relu()
+        for conv in self.convs:
+            x = conv(self.dropout(x), first, edge_index).relu()
+        return self.decoder(self.dropout(x))
+
+    def parameter_groups(self, lr: float, weight_decay: float) -> list[dict]:
+        ends = [*self.encoder.parameters(), *self.decoder.parameters()]
+        return [{'params': ends}, {'params': list(self.convs.parameters()),
+                                   'weight_decay': self.conv_decay}]
 
 
 def gcn(settings: Settings, features: int, classes: int) -> Peer:
@@ -69,6 +102,24 @@ def gin(settings: Settings, features: int, classes: int) -> Peer:
 def appnp(settings: Settings, features: int, classes: int) -> Peer:
     options = {'K': 10, 'alpha': 0.1, **settings.options}
     return Peer(nn.APPNP(**options, cached=True), Dropout(settings.dropout),
+                _mlp(settings, features, classes))
+
+
+def cheb(settings: Settings, features: int, classes: int) -> Peer:
+    """``K`` is the highest power, which is one less than PyG's ``K``."""
+    body = ChebNet(features, settings.hidden, settings.layers, classes,
+                   K=settings.K + 1)
+    body.dropout = Dropout(settings.dropout)
+    return Peer(body, Dropout(settings.dropout))
+
+
+def gcnii(settings: Settings, features: int, classes: int) -> GCNII:
+    return GCNII(features, settings.hidden, settings.layers, classes,
+                 settings.dropout, **settings.options)
+
+
+def mlp(settings: Settings, features: int, classes: int) -> Peer:
+    return Peer(None, Dropout(settings.dropout),
                 _mlp(settings, features, classes))
 
 

@@ -26,6 +26,11 @@ class Store:
     def __contains__(self, settings: Record) -> bool:
         return _key(settings) in self._records
 
+    def items(self) -> list[tuple[Record, Record]]:
+        """The settings and the result of each record."""
+        return [(record['settings'], record['result'])
+                for record in self._records.values()]
+
     def get(self, settings: Record, compute: Callable[[], Record]) -> Record:
         """Returns the stored result, or computes and stores it."""
         key = _key(settings)

@@ -2,6 +2,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch_geometric.data import Data
 
@@ -9,20 +10,31 @@ from torch_geometric_tgcn import train
 
 from . import datasets, models
 from .cli import UsageError
+from .fast_peers import use_our_kernels
 from .settings import Settings
+
+# Runs that choose settings start here, far from the reported runs' seeds.
+CHOICE_SEED = 1000
+STEADY_EPOCHS = 5
 
 
 def prepare(settings: Settings, root: Path, seed: int, run: int,
-            device: str = 'cpu') -> tuple[torch.nn.Module, Data]:
+            device: str = 'cpu',
+            fast_peers: bool = False) -> tuple[torch.nn.Module, Data]:
     """Run i of any model has the seed ``seed + i`` and fixed split i mod 10.
+
+    With ``fast_peers``, PyG's models compute the same on our CPU kernels.
     """
     graph = datasets.load(settings.dataset, root, settings.split,
                           settings.directed)
     data = datasets.with_split(graph, settings.split, seed + run, run)
-    if settings.model != 'gcn':  # That one is PyG's recipe, on dense features.
+    fast_peers = fast_peers and device == 'cpu'
+    if fast_peers or settings.model not in models.NEED_DENSE_FEATURES:
         data.x = datasets.sparse_if_faster(data.x)
     torch.manual_seed(seed + run)
     model = models.build(settings, data)
+    if fast_peers:
+        use_our_kernels(model)
     # Models of one shape then share their dropout masks, which pairs the runs.
     torch.manual_seed(seed + run)
     return model.to(device), data.to(device)
@@ -30,9 +42,16 @@ def prepare(settings: Settings, root: Path, seed: int, run: int,
 
 def train_once(
     settings: Settings, root: Path, seed: int, run: int, device: str = 'cpu',
-    on_epoch: Callable[[train.History], object] | None = None
+    on_epoch: Callable[[train.History], object] | None = None, *,
+    fast_peers: bool = False, scores_test: bool = True,
+    edit: Callable[[torch.nn.Module, Data], None] | None = None
 ) -> tuple[torch.nn.Module, train.History]:
-    model, data = prepare(settings, root, seed, run, device)
+    model, data = prepare(settings, root, seed, run, device, fast_peers)
+    if edit is not None:
+        edit(model, data)
+        model.to(device)
+    if not scores_test:
+        del data.test_mask
     by_auc = settings.dataset in datasets.SCORED_BY_AUC
     try:
         return model, train.fit(
@@ -43,6 +62,16 @@ def train_once(
     except FloatingPointError as error:
         raise UsageError(
             f'{settings.model} on {settings.dataset}: {error}') from error
+
+
+def steady_val_score(history: train.History) -> float:
+    """The best mean over a few epochs in a row.
+
+    The best single epoch would favour settings that merely fluctuate.
+    """
+    window = min(STEADY_EPOCHS, len(history.val_score))
+    return float(np.convolve(history.val_score, np.ones(window) / window,
+                             'valid').max())
 
 
 def training_step(settings: Settings, root: Path,

@@ -3,6 +3,7 @@ from .adjacency import AdjacencyMatrix
 from .base import RepresentingMatrix
 from .gcn import GCNMatrix
 from .laplacian import LaplacianMatrix
+from .neighbor import NeighborMatrix
 from .pagerank import PageRankMatrix
 from .random_walk import RandomWalkMatrix
 from .resolver import MATRIX_NAMES, is_built_in, resolve_matrix
@@ -12,6 +13,7 @@ __all__ = [
     'AdjacencyMatrix',
     'GCNMatrix',
     'LaplacianMatrix',
+    'NeighborMatrix',
     'PageRankMatrix',
     'RandomWalkMatrix',
     'RepresentingMatrix',

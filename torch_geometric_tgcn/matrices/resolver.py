@@ -6,6 +6,7 @@ from .adjacency import AdjacencyMatrix
 from .base import RepresentingMatrix
 from .gcn import GCNMatrix
 from .laplacian import LaplacianMatrix
+from .neighbor import NeighborMatrix
 from .pagerank import PageRankMatrix
 from .random_walk import RandomWalkMatrix
 
@@ -18,7 +19,7 @@ _FACTORIES: dict[str, Callable[[], RepresentingMatrix]] = {
     'normalized_laplacian': lambda: LaplacianMatrix(normalized=True),
 }
 _BUILT_IN = (GCNMatrix, AdjacencyMatrix, RandomWalkMatrix, PageRankMatrix,
-             LaplacianMatrix)
+             LaplacianMatrix, NeighborMatrix)
 
 MATRIX_NAMES = tuple(_FACTORIES)
 

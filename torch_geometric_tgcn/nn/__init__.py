@@ -8,6 +8,7 @@ from .node_taylor_conv import NodeTaylorConv
 from .shared_taylor_conv import SharedTaylorConv
 from .taylor_conv import TaylorConv
 from .taylor_gcn import TaylorGCN
+from .taylor_net import TaylorNet
 from .taylor_prop import TaylorProp
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     'TaylorConv',
     'TaylorGCN',
     'TaylorLayer',
+    'TaylorNet',
     'TaylorProp',
     'convert_gcn',
 ]

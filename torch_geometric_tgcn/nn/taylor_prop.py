@@ -72,13 +72,15 @@ class TaylorProp(TaylorLayer):
                                  "'train_beta'")
             self.register_shift('beta', beta, train_beta, num_nodes)
 
-        initial = _initial_theta(theta, self.K)
-        self._initial_theta = initial.tolist()
-        if train_theta:
-            self.theta = Parameter(torch.empty(initial.shape))
-        else:
-            self.register_buffer('theta', torch.empty(initial.shape))
+        self.register_theta(_initial_theta(theta, self.K), train_theta)
         self.reset_parameters()
+
+    def register_theta(self, start: Tensor, train: bool) -> None:
+        self._initial_theta = start.tolist()
+        if train:
+            self.theta = Parameter(torch.empty(start.shape))
+        else:
+            self.register_buffer('theta', torch.empty(start.shape))
 
     @classmethod
     def from_kernel(cls, kernel: series.Kernel, K: int, *,
@@ -130,6 +132,9 @@ class TaylorProp(TaylorLayer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
+        self.reset_theta()
+
+    def reset_theta(self) -> None:
         with torch.no_grad():
             self.theta.copy_(self.theta.new_tensor(self._initial_theta))
 
@@ -137,11 +142,12 @@ class TaylorProp(TaylorLayer):
                 edge_weight: OptTensor = None,
                 n_id: OptTensor = None) -> Tensor:
         P = self.operator(x, edge_index, edge_weight)
-        if (not torch.jit.is_tracing() and self.theta.dim() == 2
-                and self.theta.size(1) != x.size(-1)):
-            raise ValueError(f"'theta' has {self.theta.size(1)} channels, but"
-                             f" 'x' has {x.size(-1)}. Give them one width")
-        out = self.power_series(P, x, self.shift(x, n_id), self.theta)
+        theta = self.theta
+        if (not torch.jit.is_tracing() and theta.dim() == 2
+                and theta.size(1) != x.size(-1)):
+            raise ValueError(f"'theta' has {theta.size(1)} channels, but 'x' "
+                             f"has {x.size(-1)}. Give them one width")
+        out = self.power_series(P, x, self.shift(x, n_id), theta)
         return self.finish(out, x)
 
     def weigh(self, k: int, x: Tensor) -> Tensor:
@@ -153,9 +159,16 @@ class TaylorProp(TaylorLayer):
         return self.describe(f'K={self.K}', f'num_nodes={self.num_nodes}')
 
 
+def pagerank_theta(K: int, teleport: float) -> Tensor:
+    """The coefficients of ``APPNP``."""
+    stay = 1 - teleport
+    return torch.tensor([teleport * stay**k for k in range(K)] + [stay**K],
+                        dtype=torch.float64, device='cpu')
+
+
 def _initial_theta(theta: Tensor | Sequence[float] | None, K: int) -> Tensor:
     if theta is None:
-        theta = [0.1 * 0.9**k for k in range(K)] + [0.9**K]
+        theta = pagerank_theta(K, 0.1)
     theta = torch.as_tensor(theta, dtype=torch.float64, device='cpu').detach()
     if theta.dim() not in (1, 2) or theta.size(0) != K + 1:
         raise ValueError(f"'theta' has the shape {list(theta.shape)}. Pass "

@@ -1,0 +1,39 @@
+"""The best settings that a search has stored."""
+from pathlib import Path
+
+from . import pages
+from .cli import UsageError
+from .settings import Settings
+from .store import Record, Store
+
+# The data sets and splits that have committed settings.
+TASKS = (
+    *((name, 'public') for name in ('Cora', 'CiteSeer', 'PubMed')),
+    *((name, 'geom-gcn') for name in ('Cora', 'CiteSeer', 'PubMed', 'Texas',
+                                      'Wisconsin', 'Actor')),
+)
+
+
+def trial_store(folder: Path, dataset: str, split: str, model: str) -> Store:
+    return Store(folder / 'tuning' / f'{dataset}-{split}-{model}.jsonl')
+
+
+def trials(folder: Path, dataset: str, split: str, model: str) -> list[Record]:
+    return [result for _, result in trial_store(folder, dataset, split,
+                                                model).items()]
+
+
+def best_trial(folder: Path, dataset: str, split: str, model: str) -> Record:
+    found = trials(folder, dataset, split, model)
+    if not found:
+        raise UsageError(
+            f"there are no tuned settings for {model} on {dataset} with the "
+            f"'{split}' split in {folder}; drop --tuned, or search with: "
+            f"python benchmark/tune.py --dataset {dataset} --split {split} "
+            f"--model {model}")
+    return max(found, key=lambda trial: trial['val'])
+
+
+def best_settings(dataset: str, split: str, model: str,
+                  folder: Path = pages.RESULTS) -> Settings:
+    return Settings(**best_trial(folder, dataset, split, model)['settings'])

@@ -1,0 +1,81 @@
+"""Large labelled graphs: generated ones, and OGB's."""
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
+from torch_geometric.data.storage import GlobalStorage
+from torch_geometric.utils import to_undirected
+
+from harness.cli import UsageError
+from harness.datasets import one_line_errors
+
+# ogbn-products has about these proportions.
+EDGES_PER_NODE, FEATURES, CLASSES, TRAIN_SHARE = 50, 100, 47, 0.08
+SAME_CLASS_SHARE = 0.5
+VAL_SHARE = 0.02
+OGB_NAMES = ('ogbn-arxiv', 'ogbn-products', 'ogbn-papers100M')
+
+
+def generate(num_edges: int) -> Data:
+    """An undirected graph with just under ``num_edges`` edge columns.
+
+    One end of each edge is uniform, and the other follows a power law. A
+    feature vector is its class's mean under heavy noise.
+    """
+    random = np.random.default_rng(0)
+    num_nodes = max(num_edges // EDGES_PER_NODE, 2 * CLASSES)
+    uniform = random.integers(num_nodes, size=num_edges // 2)
+    popular = ((num_nodes - CLASSES) *
+               random.random(len(uniform))**3).astype(np.int64)
+    # A node's class is its rank modulo the number of classes.
+    popular += (uniform - popular) % CLASSES * (
+        random.random(len(uniform)) < SAME_CLASS_SHARE)
+
+    ids = random.permutation(num_nodes)  # Node numbers carry no locality.
+    keep = uniform != popular
+    uniform, popular = ids[uniform[keep]], ids[popular[keep]]
+    # `to_undirected` would take several times the memory.
+    keys = np.concatenate([uniform * num_nodes + popular,
+                           popular * num_nodes + uniform])
+    del uniform, popular
+    keys.sort()
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    edge_index = np.empty((2, len(keys)), np.int64)
+    np.divmod(keys, num_nodes, out=tuple(edge_index))
+
+    y = ids.argsort() % CLASSES
+    x = random.standard_normal((num_nodes, FEATURES), np.float32)
+    x += 0.1 * random.standard_normal((CLASSES, FEATURES), np.float32)[y]
+    order = torch.from_numpy(random.permutation(num_nodes))
+    return Data(x=torch.from_numpy(x), y=torch.from_numpy(y),
+                edge_index=torch.from_numpy(edge_index),
+                train_nodes=order[:round(TRAIN_SHARE * num_nodes)].clone(),
+                val_nodes=order[-round(VAL_SHARE * num_nodes):].clone())
+
+
+def load_ogb(name: str, root: Path) -> Data:
+    folder = root / 'OGB'
+    own = folder / name.replace('-', '_')
+    if own.is_dir() and not list(own.glob('RELEASE_v*.txt')):
+        # ogb would offer to delete the folder.
+        raise UsageError(f'{own} has no RELEASE file, so its download is '
+                         f'incomplete; move it away, and run again')
+
+    # With this module, importing ogb would ask PyPI for its latest version.
+    sys.modules['outdated'] = None
+    from ogb.nodeproppred import PygNodePropPredDataset
+
+    # ogb pickles a `Data`, which torch refuses to load by default.
+    with (one_line_errors(f'cannot load {name} from {folder}'),
+          torch.serialization.safe_globals(
+              [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage])):
+        dataset = PygNodePropPredDataset(name, str(folder))
+        data, split = dataset[0], dataset.get_idx_split()
+    # The unlabelled papers of ogbn-papers100M have NaN, and are in no split.
+    return Data(x=data.x, y=data.y.flatten().nan_to_num(0).long(),
+                edge_index=to_undirected(data.edge_index,
+                                         num_nodes=data.num_nodes),
+                train_nodes=split['train'], val_nodes=split['valid'])

@@ -1,0 +1,76 @@
+"""One model's search on one data set."""
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import optuna
+
+from harness import datasets, training, tuned
+from harness.settings import Settings
+from harness.store import Record
+
+from . import spaces
+
+RANDOM_TRIALS = 5
+SMALL_GRAPH, SMALL_GRAPH_RUNS = 1000, 4
+
+
+@dataclass(frozen=True)
+class Search:
+    dataset: str
+    split: str
+    model: str
+    trials: int
+    root: Path
+    folder: Path
+    device: str = 'cpu'
+    epochs: int | None = None
+
+    def run(self) -> None:
+        """Adds trials until there are enough.
+
+        A trial depends on its number and on the stored ones alone, so a search
+        that was killed ends as an unbroken one does.
+        """
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        store = tuned.trial_store(self.folder, self.dataset, self.split,
+                                  self.model)
+        earlier: list[Record] = []
+        for number in range(self.trials):
+            key = {'trial': number, 'epochs': self.epochs}
+            earlier.append(store.get(key, lambda: self._trial(earlier)))
+
+    def _trial(self, earlier: list[Record]) -> Record:
+        values = self._suggest(earlier)
+        settings = spaces.to_settings(self.dataset, self.split, self.model,
+                                      values)
+        settings = replace(settings, epochs=self.epochs or settings.epochs)
+        graph = datasets.load(self.dataset, self.root, self.split)
+        runs = SMALL_GRAPH_RUNS if graph.num_nodes < SMALL_GRAPH else 1
+        start = time.perf_counter()
+        score = np.mean([self._score(settings, run) for run in range(runs)])
+        return {'val': round(100 * float(score), 3), 'values': values,
+                'settings': asdict(settings), 'device': self.device,
+                'seconds': round(time.perf_counter() - start, 1)}
+
+    def _suggest(self, earlier: list[Record]) -> Record:
+        space = spaces.space(self.model)
+        if not earlier:
+            return {name: start for name, (start, _) in space.items()}
+        ranges = {name: allowed for name, (_, allowed) in space.items()}
+        study = optuna.create_study(
+            direction='maximize', sampler=optuna.samplers.TPESampler(
+                seed=len(earlier), n_startup_trials=RANDOM_TRIALS))
+        study.add_trials(
+            optuna.trial.create_trial(params=trial['values'],
+                                      distributions=ranges, value=trial['val'])
+            for trial in earlier)
+        return study.ask(ranges).params
+
+    def _score(self, settings: Settings, run: int) -> float:
+        _, history = training.train_once(settings, self.root,
+                                         training.CHOICE_SEED, run,
+                                         self.device, fast_peers=True,
+                                         scores_test=False)
+        return training.steady_val_score(history)
