@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        '--millions', nargs='+', type=number(float, 0.01, 10_000),
+        '--millions', nargs='+', type=number(float, 0.1, 10_000),
         help="the generated graphs' edge columns, in millions (default: "
         f"{' '.join(map(str, MILLIONS))})")
     source.add_argument(

@@ -137,3 +137,34 @@ def undirected_graph(num_nodes=30, num_edges=90):
         torch.cat([edge_index, path], dim=1),
         torch.cat([weight, torch.ones(num_nodes - 2)]).double())
     return torch.cat([x, torch.ones(1, 3)]).double(), *graph
+
+
+def neighbor_matrix(edge_index, edge_weight, num_nodes):
+    A = adjacency(edge_index, edge_weight, num_nodes) * (
+        1 - torch.eye(num_nodes))
+    return (inverse_power(A.sum(dim=1), 0.5) @ A
+            @ inverse_power(A.sum(dim=0), 0.5))
+
+
+def make_net(x, **options):
+    """A ``TaylorNet`` that has seen ``x``, with random parameters."""
+    model = tgcn.TaylorNet(3, 5, 4, K=3, **options)
+    for parameter in model.parameters():
+        parameter.data.uniform_(-1, 1)
+    model(x, torch.zeros(2, 0, dtype=torch.long))
+    return model.eval()
+
+
+def expected_of_net(model, x, edge_index, edge_weight=None):
+    P = neighbor_matrix(edge_index, edge_weight, len(x))
+
+    def filtered(layer, h):
+        theta = layer.theta_start + layer.theta_scale * layer.raw_theta
+        return sum(t * (P.matrix_power(k) @ h) for k, t in enumerate(theta))
+
+    x = x.double() / x.double().square().sum(dim=1).mean().sqrt()
+    hidden = torch.nn.functional.elu(
+        filtered(model.hidden_filter, x @ model.lin1.weight.double().T) +
+        model.bias)
+    return filtered(model.output_filter,
+                    hidden @ model.lin2.weight.double().T + model.lin2.bias)

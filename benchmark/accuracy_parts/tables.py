@@ -22,7 +22,7 @@ ABLATED = (('Cora', 'public', 5), ('CiteSeer', 'public', 5),
 ABLATIONS = {
     'TaylorNet': ({}, None),
     "start at `APPNP`'s filter": ({'options': {'teleport': 0.1}}, None),
-    'a tenth of the step size': ({'options': {'theta_scale': 0.15}}, None),
+    'a tenth of the step size': ({'options': {'theta_scale': 0.1}}, None),
     'the `"gcn"` matrix': ({'matrix': 'gcn'}, None),
     'K = 2': ({'K': 2}, None),
     'no hidden filter': ({}, 'no_hidden_filter'),
@@ -65,7 +65,8 @@ def untuned_times(runner: Runner, names: Sequence[str]) -> str:
         times = runner.epoch_times([
             settings_for(name, 'mlp', 'random'),
             settings_for(name, 'gcn_sparse', 'random'),
-            settings_for(name, 'appnp', 'random', hidden=ours.hidden), ours])
+            settings_for(name, 'appnp', 'random', hidden=ours.hidden,
+                         options={'K': ours.K}), ours])
         rows.append([name, *map(_milliseconds, times),
                      f'{times[-1] / times[-2]:.2f}'])
     return markdown(['Graph', *BASELINES.values(), 'APPNP', 'TaylorNet',

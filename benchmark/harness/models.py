@@ -32,7 +32,7 @@ NEED_DENSE_FEATURES = ('gcn', 'cheb')
 # The models that the paper does not have come with settings of their own.
 OWN_DEFAULTS = {
     'gcnii': {'layers': 8, 'hidden': 64},
-    'taylornet': {'matrix': 'neighbor', 'K': 10, 'hidden': 64, 'dropout': 0.7},
+    'taylornet': {'matrix': 'neighbor', 'K': 16, 'hidden': 64, 'dropout': 0.7},
 }
 
 

@@ -20,29 +20,26 @@ OGB_NAMES = ('ogbn-arxiv', 'ogbn-products', 'ogbn-papers100M')
 
 
 def generate(num_edges: int) -> Data:
-    """An undirected graph with just under ``num_edges`` edge columns.
+    """An undirected graph with ``num_edges`` edge columns.
 
     One end of each edge is uniform, and the other follows a power law. A
     feature vector is its class's mean under heavy noise.
     """
     random = np.random.default_rng(0)
     num_nodes = max(num_edges // EDGES_PER_NODE, 2 * CLASSES)
-    uniform = random.integers(num_nodes, size=num_edges // 2)
-    popular = ((num_nodes - CLASSES) *
-               random.random(len(uniform))**3).astype(np.int64)
-    # A node's class is its rank modulo the number of classes.
-    popular += (uniform - popular) % CLASSES * (
-        random.random(len(uniform)) < SAME_CLASS_SHARE)
-
     ids = random.permutation(num_nodes)  # Node numbers carry no locality.
-    keep = uniform != popular
-    uniform, popular = ids[uniform[keep]], ids[popular[keep]]
-    # `to_undirected` would take several times the memory.
-    keys = np.concatenate([uniform * num_nodes + popular,
-                           popular * num_nodes + uniform])
-    del uniform, popular
+    # An edge is the key i * N + j, as `to_undirected` would take several
+    # times the memory.
+    keys = np.empty(0, np.int64)
+    while missing := num_edges // 2 - len(keys):
+        first, second = (ids[end] for end in _draw(random, num_nodes, missing))
+        new = np.minimum(first, second) * num_nodes + np.maximum(first, second)
+        keys = np.concatenate([keys, np.sort(new[first != second])])
+        keys.sort(kind='stable')  # Merges the two sorted parts.
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+    keys = np.concatenate([keys,
+                           keys % num_nodes * num_nodes + keys // num_nodes])
     keys.sort()
-    keys = keys[np.diff(keys, prepend=-1) > 0]
     edge_index = np.empty((2, len(keys)), np.int64)
     np.divmod(keys, num_nodes, out=tuple(edge_index))
 
@@ -54,6 +51,15 @@ def generate(num_edges: int) -> Data:
                 edge_index=torch.from_numpy(edge_index),
                 train_nodes=order[:round(TRAIN_SHARE * num_nodes)].clone(),
                 val_nodes=order[-round(VAL_SHARE * num_nodes):].clone())
+
+
+def _draw(random: np.random.Generator, num_nodes: int,
+          count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of ranks. A node's class is its rank modulo the classes."""
+    uniform = random.integers(num_nodes, size=count)
+    popular = ((num_nodes - CLASSES) * random.random(count)**3).astype(int)
+    joins_class = random.random(count) < SAME_CLASS_SHARE
+    return uniform, popular + (uniform - popular) % CLASSES * joins_class
 
 
 def load_ogb(name: str, root: Path) -> Data:

@@ -34,7 +34,7 @@ def table(columns: dict[str, Column]) -> str:
         ['', *columns, *['Growth for each edge'] * has_growth],
         ([label, *(_cell(column.get(case), key)
                    for column in columns.values()),
-          *[_growth(last_two, case, key)] * has_growth]
+          *([_growth(last_two, case, key)] if has_growth else [])]
          for case, key, label in ROWS
          if any(case in column for column in columns.values())))
 

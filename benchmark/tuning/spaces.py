@@ -34,7 +34,7 @@ OWN: dict[str, Space] = {
         'dropout': (0.7, COMMON['dropout'][1]),
         'input_dropout': (0.5, COMMON['dropout'][1]),
         'teleport': (1.0, Choice([1.0, 0.1])),
-        'theta_scale': (1.5, Range(0.1, 3.0, log=True)),
+        'theta_scale': (1.0, Range(0.1, 3.0, log=True)),
     },
 }
 

@@ -1,8 +1,6 @@
 """The other scripts with ``--quick``, and the parts that they share."""
-import importlib
 import json
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -14,17 +12,6 @@ from harness.settings import Settings
 from harness.store import Store
 from reproduction import sbm_graphs, tables
 from speed_parts.contest import Bench, Contender
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def call(script, *arguments):
-        monkeypatch.setattr(sys, 'argv', [script, *map(str, arguments)])
-        cli.run(importlib.import_module(script).main)
-        return capsys.readouterr().out
-
-    yield call
-    torch.set_num_threads(1)
 
 
 def test_paper(run, real_data, tmp_path, monkeypatch):

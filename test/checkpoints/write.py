@@ -1,4 +1,4 @@
-"""Writes a reference checkpoint for each layer that has none, and powers.
+"""Writes a reference file for each layer, model and format that has none.
 
 Existing files stand for what users have stored. Never rewrite them.
 """
@@ -10,7 +10,14 @@ from torch_geometric.data import Data
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from reference import LAYERS, awkward_graph, expected, make_layer
+from reference import (
+    LAYERS,
+    awkward_graph,
+    expected,
+    expected_of_net,
+    make_layer,
+    make_net,
+)
 from torch_geometric_tgcn.transforms import PrecomputePowers
 
 if __name__ == '__main__':
@@ -21,6 +28,13 @@ if __name__ == '__main__':
             layer, inputs = make_layer(kind, shift_scale=0.25), awkward_graph()
             torch.save({'state_dict': layer.state_dict(), 'inputs': inputs,
                         'output': expected(layer, *inputs).detach()}, file)
+
+    file = Path(__file__).with_name('net.pt')
+    if not file.exists():
+        inputs = awkward_graph()
+        model = make_net(inputs[0])
+        torch.save({'state_dict': model.state_dict(), 'inputs': inputs,
+                    'output': expected_of_net(model, *inputs).detach()}, file)
 
     file = Path(__file__).with_name('powers.safetensors')
     if not file.exists():

@@ -2,7 +2,14 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from reference import assert_near, awkward_graph, expected, make_layer
+from reference import (
+    assert_near,
+    awkward_graph,
+    expected,
+    expected_of_net,
+    make_layer,
+    make_net,
+)
 from torch_geometric_tgcn import (
     AdaptiveTaylorConv,
     FullTaylorConv,
@@ -62,3 +69,11 @@ def test_inference_across_devices(conv, kept_on):
         embedding_device=kept_on)
     assert out.device.type == kept_on
     assert_near(out, wanted)
+
+
+def test_taylor_net():
+    inputs = awkward_graph()
+    model = make_net(inputs[0], dropout=0, input_dropout=0)
+    wanted = expected_of_net(model, *inputs)
+    assert_near(model.cuda().train()(*(value.cuda() for value in inputs)),
+                wanted)

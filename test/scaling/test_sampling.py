@@ -8,6 +8,7 @@ from torch_geometric.typing import WITH_PYG_LIB
 
 import torch_geometric_tgcn as tgcn
 from reference import (
+    MATRICES,
     adjacency,
     assert_near,
     awkward_graph,
@@ -25,6 +26,7 @@ SPARSE_MATRICES = {
     'random_walk': transforms.RandomWalkMatrix(),
     'laplacian': transforms.LaplacianMatrix(),
     'normalized_laplacian': transforms.LaplacianMatrix(normalized=True),
+    'neighbor': transforms.NeighborMatrix(),
     'top_k': transforms.PageRankMatrix(top_k=3),
 }
 
@@ -50,7 +52,7 @@ def test_all_neighbours_are_exact(torch_sparse, kind, name, transform):
     raw = as_data(*random_graph(60, 120))
     data = SPARSE_MATRICES[name](raw)
     layer = make_layer(kind, num_nodes=60, normalize=False)
-    P = matrix_of(data) if name == 'top_k' else dense_matrix(
+    P = matrix_of(data) if name not in MATRICES else dense_matrix(
         name, raw.edge_index, raw.edge_weight, 60)
     wanted = dense_output(layer, data.x, P, matrix_of(raw).sum(dim=1))
     key = {'type2': 'n_id', 'node_prop': 'n_id', 'adaptive': 'degree'}
@@ -73,7 +75,7 @@ def test_a_model_needs_its_num_hops(torch_sparse):
         assert torch.allclose(out, wanted, atol=1e-6) == (hops == 4)
 
 
-@pytest.mark.parametrize('name', list(SPARSE_MATRICES)[:-1])
+@pytest.mark.parametrize('name', [m for m in MATRICES if m != 'pagerank'])
 @pytest.mark.parametrize('count', [1, 2, 3])
 @pytest.mark.parametrize('replace', [False, True])
 def test_the_mean_over_all_draws_is_the_row(name, count, replace):

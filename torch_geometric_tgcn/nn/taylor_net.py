@@ -12,10 +12,10 @@ from ..propagation.signals import check_signal
 from .feature_scale import FeatureScale
 from .taylor_prop import TaylorProp, pagerank_theta
 
-# The sizes of the two filters. With Adam at 0.01 and a weight decay of 5e-4,
-# they did best on the validation nodes of graphs of both kinds.
-HIDDEN_GAIN = 1.5
-OUTPUT_GAIN = 0.25
+# Each filter's initial gain, and the scale of its steps. They were chosen on
+# validation nodes, for Adam at 0.01 with a weight decay of 5e-4.
+HIDDEN_GAIN, HIDDEN_STEP = 1.5, 1.5
+OUTPUT_GAIN, OUTPUT_STEP = 0.25, 0.15
 
 
 class LearnedFilter(TaylorProp):
@@ -94,12 +94,12 @@ class TaylorNet(torch.nn.Module):
         in_channels: int,
         hidden_channels: int,
         out_channels: int,
-        K: int = 10,
+        K: int = 16,
         *,
         dropout: float = 0.7,
         input_dropout: float = 0.5,
         teleport: float = 1.0,
-        theta_scale: float = 1.5,
+        theta_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -123,14 +123,14 @@ class TaylorNet(torch.nn.Module):
         self.lin1 = SparseInputLinear(in_channels, hidden_channels, bias=False)
         identity = torch.eye(2, 1, device='cpu').expand(2, hidden_channels)
         self.hidden_filter = LearnedFilter(HIDDEN_GAIN * identity,
-                                           HIDDEN_GAIN * theta_scale, **kwargs)
+                                           HIDDEN_STEP * theta_scale, **kwargs)
         self.bias = Parameter(torch.zeros(hidden_channels))
         self.act = torch.nn.ELU()
         self.dropout = Dropout(dropout)
         self.lin2 = SparseInputLinear(hidden_channels, out_channels)
         self.output_filter = LearnedFilter(
             OUTPUT_GAIN * pagerank_theta(K, teleport),
-            OUTPUT_GAIN * theta_scale, **kwargs)
+            OUTPUT_STEP * theta_scale, **kwargs)
         self.num_hops = (self.hidden_filter.num_hops +
                          self.output_filter.num_hops)
 

@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness import pages, training, tuned
+from harness.models import settings_for
+from reference import assert_near
+from tuning import spaces
+
+
+def outcomes(folder, model):
+    return [(trial['values'], trial['val'])
+            for trial in tuned.trials(folder, 'Digits', 'random', model)]
+
+
+def test_a_stopped_search_ends_as_an_unbroken_one(run, tmp_path, monkeypatch):
+    options = ('tune', '--quick', '--model', 'mlp', '--trials', 8, '--out')
+    run(*options, tmp_path / 'whole')
+
+    calls, train_once = [], training.train_once
+
+    def stopping(*args, **kwargs):
+        calls.append(args)
+        if len(calls) == 7:
+            raise KeyboardInterrupt
+        return train_once(*args, **kwargs)
+
+    monkeypatch.setattr(training, 'train_once', stopping)
+    with pytest.raises(SystemExit):
+        run(*options, tmp_path / 'broken')
+    run(*options, tmp_path / 'broken')
+    assert len(calls) == 9
+    assert outcomes(tmp_path / 'broken', 'mlp') == outcomes(
+        tmp_path / 'whole', 'mlp')
+
+
+def test_every_model_gets_the_same_trials_and_no_test_label(
+        run, tmp_path, monkeypatch):
+    seen, fit = [], training.train.fit
+
+    def spy(model, data, **options):
+        seen.append(data.keys())
+        return fit(model, data, **options)
+
+    monkeypatch.setattr(training.train, 'fit', spy)
+    run('tune', '--quick', '--out', tmp_path)
+    assert [len(outcomes(tmp_path, model)) for model in spaces.OWN] == [2] * 7
+    assert not any('test_mask' in keys for keys in seen)
+
+    run('citation', '--model', 'taylornet', '--tuned', tmp_path, '--runs', 1,
+        '--hidden', 8, '--json', tmp_path / 'out.json')
+    result, = json.loads((tmp_path / 'out.json').read_text())
+    best = tuned.best_trial(tmp_path, 'Digits', 'random', 'taylornet')
+    assert best['val'] == max(v for _, v in outcomes(tmp_path, 'taylornet'))
+    assert result['settings'] == {**best['settings'], 'hidden': 8, 'seed': 0}
+
+
+@pytest.mark.parametrize('arguments', [
+    ['--model', 'taylornet'],
+    ['--dataset', 'Cora', '--split', 'public', '--model', 'type1'],
+    ['--dataset', 'Texas', '--split', 'geom-gcn', '--model', 'mlp',
+     '--directed']])
+def test_says_that_there_are_no_tuned_settings(run, arguments):
+    with pytest.raises(SystemExit, match='no tuned settings'):
+        run('citation', '--tuned', *arguments)
+
+
+@pytest.mark.parametrize('task', tuned.TASKS)
+def test_the_committed_searches_are_equally_long(task):
+    counts = {len(tuned.trials(pages.RESULTS, *task, model))
+              for model in spaces.OWN}
+    assert len(counts) == 1 < counts.pop()
+
+
+@pytest.mark.parametrize('model, K', [('gcn', 2), ('appnp', 2), ('gcnii', 2),
+                                      ('cheb', 1), ('cheb', 3)])
+def test_fast_peers_equal_pygs(model, K):
+    settings = settings_for('Digits', model, 'random', K=K, hidden=8)
+    results = []
+    for fast_peers in (False, True):
+        net, data = training.prepare(settings, Path(), 0, 0,
+                                     fast_peers=fast_peers)
+        out = net.eval()(data.x, data.edge_index)
+        results.append([out, *torch.autograd.grad(out.square().mean(),
+                                                  list(net.parameters()))])
+    for pair in zip(*results, strict=True):
+        assert_near(*pair)
+
+
+def test_accuracy_script(run, real_data, tmp_path):
+    real_data('WebKB', 'texas')
+    out = run('accuracy', '--quick', '--out', tmp_path)
+    assert 'a term for each direction' in out
+    assert 'TaylorNet / APPNP' in out
+    stored = (tmp_path / 'accuracy' / 'Texas.jsonl').read_text().splitlines()
+    for record in map(json.loads, stored):
+        assert ('test' in record['result']) != record['settings']['for_choice']
