@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
         '--case', nargs='+', type=one_of(cases.CASES),
         help=f"any of {', '.join(cases.CASES)} (default: all; sampling where "
         f"pyg-lib or torch-sparse is installed)")
-    parser.add_argument('--cap', type=number(float, 1), default=20.0,
-                        help='GB that a case may allocate (default: 20)')
+    parser.add_argument('--cap', type=number(float, 1), default=16.0,
+                        help='GB that a case may allocate (default: 16)')
     parser.add_argument(
         '--scratch', type=cli.path, metavar='FOLDER',
         help='holds 7 GB while the largest graph runs (default: the folder '
