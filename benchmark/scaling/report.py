@@ -50,8 +50,9 @@ def _cell(result: Record | None, key: str) -> str:
 
 def _growth(columns: list[Column], case: str, key: str) -> str:
     is_cost = key.endswith(('seconds', '_gb')) and key != 'file_gb'
-    if (not is_cost or (case, key) == ('sampling', 'seconds')
-            or not all(key in column.get(case, {}) for column in columns)):
+    have_ended = all(case in column and 'stopped' not in column[case]
+                     for column in columns)
+    if not (is_cost and have_ended) or (case, key) == ('sampling', 'seconds'):
         return ''
     smaller, larger = (column[case][key] / column['graph']['edges']
                        for column in columns)

@@ -12,7 +12,7 @@ from harness.cli import UsageError
 pytest.importorskip('resource')
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')
 
-from scaling import graphs, process  # noqa: E402
+from scaling import graphs, process, report  # noqa: E402
 
 
 @pytest.fixture
@@ -78,3 +78,16 @@ def test_memory_is_measured_and_capped():
     assert 1 < result['peak_gb'] < 2
     assert process.measure(bytearray, 9 * 10**9,
                            cap_gb=8)['stopped'] == 'over the cap'
+
+
+def test_growth_is_for_each_edge_and_only_of_cases_that_ended():
+    def column(edges, gcnconv):
+        return {'graph': {'nodes': 1, 'edges': edges, 'largest_degree': 1},
+                'precompute': {'seconds': edges**2 / 10, 'peak_gb': 1.0,
+                               'file_gb': 1.0},
+                'gcnconv': {'peak_gb': 1.0, **gcnconv}}
+
+    table = report.table({'small': column(10, {'seconds': 1.0}),
+                          'large': column(30, {'stopped': 'over the cap'})})
+    assert re.search(r'Precompute and save .* 3\.00× ', table)
+    assert re.search(r'`GCNConv`: peak .* over the cap +\| +\|', table)
