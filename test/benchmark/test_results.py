@@ -1,8 +1,11 @@
 """The committed results still open, and the manual shows them."""
+import re
+
 import pytest
 from paper import EXPERIMENTS
 
 from harness import pages
+from harness.store import Store
 from reproduction.study import Study
 
 
@@ -15,3 +18,23 @@ def test_the_manual_shows_the_stored_results(name, monkeypatch, tmp_path):
     study = Study(tmp_path, pages.RESULTS / 'paper', 10)
     for table in experiment(study, datasets).values():
         assert table in page
+
+
+@pytest.mark.parametrize('script, page, tables', [
+    ('accuracy', 'accuracy.md', 5), ('sampling', 'scaling.md', 1),
+    ('scale', 'scaling.md', 1)])
+def test_a_script_prints_the_manuals_tables(run, script, page, tables,
+                                            monkeypatch):
+    def stored(store, settings, compute, get=Store.get):
+        return get(store, settings, lambda: pytest.fail(f'{settings} is new'))
+
+    if script == 'scale':
+        pytest.importorskip('resource')
+        monkeypatch.setattr('sys.platform', 'linux')
+    monkeypatch.setattr(Store, 'get', stored)
+    monkeypatch.setattr('torch.get_num_threads', lambda: 2)
+    found = re.findall(r'(?:^\|.*\n)+', run(script), flags=re.MULTILINE)
+    text = (pages.DOCS / page).read_text(encoding='utf-8')
+    assert len(found) == tables
+    for table in found:
+        assert table in text
