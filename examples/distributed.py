@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import xxhash
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
@@ -22,7 +23,7 @@ from torch_geometric.typing import WITH_PYG_LIB
 
 from torch_geometric_tgcn import NodeTaylorConv, TaylorGCN, transforms
 
-HIDDEN = 64
+HIDDEN, LEARNING_RATE = 64, 0.01
 
 
 def load_graph() -> Data:
@@ -83,6 +84,15 @@ class FromSamples(torch.nn.Module):
 WAYS = {'powers': FromPowers, 'sampling': FromSamples}
 
 
+def fingerprint(data: Data) -> str:
+    """Keeps a run from resuming with the weights of another graph."""
+    digest = xxhash.xxh3_64()
+    for key in sorted(data.keys()):
+        if isinstance(data[key], Tensor):
+            digest.update(data[key].reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
 def save_atomically(state: dict, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f'{file.name}.partial')
@@ -130,9 +140,10 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
                               for mask in (data.train_mask, data.val_mask))
     torch.manual_seed(0)
     model = WAYS[args.way](data).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    optimizer = torch.optim.Adam(model.parameters(), lr=LEARNING_RATE)
     settings = {'way': args.way, 'batch_size': args.batch_size,
-                'world_size': world_size}
+                'world_size': world_size, 'lr': LEARNING_RATE,
+                'graph': fingerprint(data)}
     finished = resume(args.checkpoint, settings, model, optimizer)
     if finished and rank == 0:
         print(f'Resuming after epoch {finished}', flush=True)

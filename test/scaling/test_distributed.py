@@ -88,3 +88,11 @@ def test_a_failed_save_keeps_the_last_checkpoint(tmp_path):
     with pytest.raises(TypeError, match='pickle'):
         save({'epochs': 2, 'unsavable': (i for i in ())}, file)
     assert torch.load(file) == {'epochs': 1}
+
+
+def test_the_fingerprint_tells_graphs_apart():
+    example = runpy.run_path(str(EXAMPLE))
+    graphs = [example['load_graph']() for _ in range(3)]
+    graphs[2].train_mask[0] ^= True
+    first, same, other = map(example['fingerprint'], graphs)
+    assert first == same != other

@@ -92,8 +92,14 @@ def test_takes_a_loader(data, torch_sparse):
     model = make_model()
     loader = NeighborLoader(T.ToSparseTensor()(data), [-1], batch_size=4)
     assert_near(model.inference(loader), by_formula(model, data))
-    with pytest.raises(ValueError, match='skip.*AddSelfLoops'):
-        model.inference(NeighborLoader(data, [-1], transform=T.AddSelfLoops()))
+    for transform in (T.AddSelfLoops(), T.ToSparseTensor(attr='edge_attr')):
+        with pytest.raises(ValueError, match='would skip'):
+            model.inference(NeighborLoader(data, [-1], transform=transform))
+
+
+def test_takes_a_graph_in_two_formats_at_once(data):
+    model, both = make_model(), T.ToSparseTensor(remove_edge_index=False)(data)
+    assert_near(model.inference(both), by_formula(model, data))
 
 
 def test_refusals(data):

@@ -96,6 +96,12 @@ def test_a_failed_write_keeps_the_old_file(file, monkeypatch):
     assert list(file.parent.iterdir()) == [file]
 
 
+def test_writes_nothing_that_it_cannot_read(file):
+    with pytest.raises(ValueError, match='float16'):
+        make_powers().to(torch.float16).save(file)
+    assert Powers.load(file).K == 2
+
+
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads shared pages')
 def test_loading_maps_the_file(file):
     def private_bytes():

@@ -1,5 +1,9 @@
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
+import torch_geometric.transforms as T
 from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
@@ -97,8 +101,12 @@ def test_bad_rows(data, rows, message):
 def test_without_normalize_any_matrix_serves(data, kind):
     layer = make_layer(kind, K=1, normalize=False)
     written = RandomWalkMatrix()(data)
+    with_degree_alone = written.clone()
+    del with_degree_alone.diagonal, with_degree_alone.num_entries
+    forms = (written, with_degree_alone, T.ToSparseTensor()(written),
+             T.ToSparseTensor(remove_edge_index=False)(written))
     for ready in (PrecomputePowers(1, 'random_walk')(data),
-                  PrecomputePowers(1, normalize=False)(written)):
+                  *map(PrecomputePowers(1, normalize=False), forms)):
         assert_near(layer.forward_precomputed(ready.powers),
                     on_graph(layer, data, 'random_walk'))
 
@@ -137,6 +145,9 @@ def test_refuses_what_would_be_wrong(data, build, message):
 
 @pytest.mark.parametrize('make, same, other', [
     (Scaled, 2, 3), (lambda value: Scaled(torch.tensor(value)), 2.0, 3.0),
+    (lambda value: with_option({'table': np.eye(99)[50].repeat(99) * value}),
+     2, 3),
+    (lambda value: with_option(partial(torch.pow, exponent=value)), 2, 3),
     (PageRankMatrix, 0.2, 0.3)])
 def test_a_matrix_is_known_by_its_options(data, make, same, other):
     powers = PrecomputePowers(1, make(same))(data).powers
@@ -157,11 +168,40 @@ def test_a_replaced_step_is_not_skipped(data, method):
         layer.forward_precomputed(PrecomputePowers(1)(data).powers)
 
 
+def test_a_hook_on_the_messages_is_not_skipped(data):
+    layer = tgcn.TaylorConv(3, 4)
+    layer.register_message_forward_hook(lambda _, inputs, out: out.relu())
+    with pytest.raises(NotImplementedError, match='hook'):
+        layer.forward_precomputed(PrecomputePowers(1)(data).powers)
+
+
+def test_given_weights_are_not_taken_for_the_adjacency(data):
+    powers = PrecomputePowers(1, normalize=False)(GCNMatrix()(data)).powers
+    with pytest.raises(ValueError, match='given weights'):
+        make_layer('type1', matrix='adjacency').forward_precomputed(powers)
+
+
+def with_option(option):
+    matrix = Scaled(1)
+    matrix.option = option
+    return matrix
+
+
+def test_a_lambda_is_not_taken_for_another(data):
+    powers = PrecomputePowers(1, with_option(lambda w: 2 * w))(data).powers
+    layer = make_layer('type1', matrix=with_option(lambda w: 3 * w))
+    with pytest.raises(ValueError, match='cannot be compared'):
+        layer.forward_precomputed(powers)
+
+
 def test_bad_input_to_the_transform(data):
     with pytest.raises(ValueError, match='non-negative integer'):
         PrecomputePowers(-1)
-    with pytest.raises(ValueError, match='normalise again'):
-        PrecomputePowers(1)(GCNMatrix()(data))
+    for written in (GCNMatrix()(data), T.ToSparseTensor()(GCNMatrix()(data))):
+        with pytest.raises(ValueError, match='normalise again'):
+            PrecomputePowers(1)(written)
+    with pytest.raises(ValueError, match='needs.*a graph'):
+        PrecomputePowers(1)(Data(x=data.x))
     with pytest.raises(ValueError, match='data.x'):
         PrecomputePowers(1)(Data(edge_index=data.edge_index))
     with pytest.raises(ValueError, match='overflows'):

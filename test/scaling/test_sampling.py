@@ -138,3 +138,15 @@ def test_a_second_application_changes_nothing():
 def test_needs_a_matrix_transform():
     with pytest.raises(ValueError, match='matrix transform'):
         RescaleSampled()(as_data(*awkward_graph()))
+
+
+def test_a_graphs_attributes_stay_as_they_are():
+    data = transforms.GCNMatrix()(as_data(*random_graph(9, 40)))
+    for count in (1, 4):
+        batch = keeping(data, torch.arange(count))
+        batch.class_weight, batch.names = torch.ones(count), ['a'] * count
+        batch.edge_label_time = torch.ones(count)
+        out = RescaleSampled()(batch)
+        assert out.num_edges > count
+        for key in ('class_weight', 'names', 'edge_label_time'):
+            assert len(out[key]) == count

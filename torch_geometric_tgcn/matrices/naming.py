@@ -1,11 +1,17 @@
 """Names a matrix, so that stored powers can be told from another's."""
+from functools import partial
+from inspect import ismethod
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
 
 from .resolver import is_built_in
+
+# Stands for an option whose name does not tell its value.
+UNNAMED = '<unnamed>'
 
 
 def matrix_name(matrix: Any) -> str:
@@ -29,8 +35,17 @@ def _value_name(value: object) -> str:
     if isinstance(value, torch.nn.Module):
         return matrix_name(value)
     if isinstance(value, Tensor):
-        values = value.detach().to('cpu', torch.float64).contiguous().numpy()
-        return f'tensor:{xxhash.xxh3_64_hexdigest(values.tobytes())}'
-    if callable(value):  # Its `repr` would hold an address.
-        return getattr(value, '__qualname__', repr(value))
-    return repr(value)
+        value = value.detach().to('cpu', torch.float64).numpy()
+    if isinstance(value, np.ndarray):
+        return f'tensor:{xxhash.xxh3_64_hexdigest(value.tobytes())}'
+    if isinstance(value, partial):
+        value = (value.func, value.args, value.keywords)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value_name, value))}]"
+    if isinstance(value, str):
+        return repr(value)
+    name = getattr(value, '__qualname__', repr(value))
+    # A lambda, a closure and a plain object all have a '<' there.
+    return UNNAMED if '<' in name or ismethod(value) else name

@@ -1,10 +1,10 @@
-"""Writes a representing matrix into a ``Data`` object."""
-from collections.abc import Collection
+"""Writes a representing matrix into a ``Data`` object, and reads it back."""
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.typing import Adj, OptTensor
 
 from .checks import check_indices, check_matrix, read_graph
 from .degree import row_sums
@@ -32,6 +32,12 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     check_indices(edge_index, num_nodes)
 
     others = other_edge_attributes(data)
+    unclear = [key for key in others if 'edge' not in key]
+    if unclear and data.num_edges == 1:
+        raise ValueError(
+            f"On a graph of one edge, {unclear} may describe the edge or the "
+            f"graph. Put 'edge' in the name of an edge attribute, and make a "
+            f"graph's attribute a Python number or add it afterwards")
     if others and not torch.equal(edge_index, edges):
         raise ValueError(f"{name} replaces the edges, so {others} would no "
                          f"longer match them. Delete these attributes first")
@@ -60,25 +66,28 @@ def weight_dtype(data: Data) -> torch.dtype:
 
 
 def holds_matrix(data: Data) -> bool:
-    """Whether the edge weights are a matrix that a transform wrote."""
-    return all(key in data
-               for key in ('edge_weight', 'diagonal', 'num_entries'))
+    """Whether the graph is a matrix that a transform wrote."""
+    return 'diagonal' in data and 'num_entries' in data
 
 
-def other_edge_attributes(data: Data, skip: Collection[str] = ()) -> list[str]:
+def graph_of(data: Data, reader: str) -> tuple[Adj, OptTensor]:
+    """The graph and its weights, as a layer takes them."""
+    if data.x is None or (data.edge_index is None and 'adj_t' not in data):
+        raise ValueError(f"{reader} needs 'data.x', and a graph as "
+                         f"'data.edge_index' or 'data.adj_t'")
+    if 'adj_t' not in data:
+        return data.edge_index, data.edge_weight
+    # `ToSparseTensor` may leave a copy of the edges and their weights.
+    return data.adj_t, data.edge_weight if data.edge_index is None else None
+
+
+def other_edge_attributes(data: Data) -> list[str]:
     # PyG goes by length, which labels may share by chance.
-    keys = [
+    return [
         key for key in data.edge_attrs()
-        if key not in ('edge_index', 'edge_weight', 'y', *skip)
+        if key not in ('edge_index', 'edge_weight', 'y')
         and not key.endswith('label_index') and f'{key}_index' not in data
     ]
-    unclear = [key for key in keys if 'edge' not in key]
-    if unclear and data.num_edges == 1:
-        raise ValueError(
-            f"On a graph of one edge, {unclear} may describe the edge or the "
-            f"graph. Put 'edge' in the name of an edge attribute, and make a "
-            f"graph's attribute a Python number or add it afterwards")
-    return keys
 
 
 def pad_edge_attribute(data: Data, key: str, count: int,

@@ -18,6 +18,7 @@ from torch_geometric.loader import NodeLoader
 from torch_geometric.typing import OptTensor
 from tqdm import tqdm
 
+from ..matrices.writer import graph_of
 from ..propagation.kernels import csr_tensor
 from ..propagation.signals import check_signal
 from ..transforms import RescaleSampled
@@ -27,9 +28,6 @@ from .precomputed import is_its_formula
 Device: TypeAlias = torch.device | str
 
 BATCH_SIZE = 2**14
-# These change nothing on whole rows of the matrix.
-NEUTRAL_TRANSFORMS = (RescaleSampled, transforms.ToDevice,
-                      transforms.ToSparseTensor)
 
 
 @dataclass
@@ -85,8 +83,7 @@ def _read_loader(loader: NodeLoader | Data,
     if isinstance(loader, NodeLoader):
         source, size = loader.data, loader.batch_size or BATCH_SIZE
         steps = getattr(loader.transform, 'transforms', [loader.transform])
-        if not all(step is None or isinstance(step, NEUTRAL_TRANSFORMS)
-                   for step in steps):
+        if not all(map(_is_neutral, steps)):
             raise ValueError(
                 f"Inference samples no batches, so it would skip the loader's"
                 f" transform {loader.transform}. Apply that to the whole "
@@ -94,19 +91,27 @@ def _read_loader(loader: NodeLoader | Data,
     if not isinstance(source, Data):
         raise TypeError(f"Inference takes a 'Data' object, or a loader of its"
                         f" nodes (got '{type(source).__name__}')")
+    graph, edge_weight = graph_of(source, 'Inference')
     check_signal(source.x, node_dim=0)
-    keys = ('x', 'edge_index', 'adj_t', 'edge_weight', 'degree', 'n_id',
-            'batch')
-    data = Data(**{key: source[key] for key in keys if key in source})
+    data = Data(graph=graph, edge_weight=edge_weight, **{
+        key: source[key] for key in ('x', 'degree', 'n_id', 'batch')
+        if key in source})
     if data.x.layout != torch.strided:
         data.x = data.x.to_sparse_csr()
     return data.to(device), size
 
 
+def _is_neutral(transform: object) -> bool:
+    """Whether a loader's transform leaves whole rows of the matrix alone."""
+    if isinstance(transform, transforms.ToSparseTensor):
+        return transform.attr == 'edge_weight'
+    return transform is None or isinstance(
+        transform, RescaleSampled | transforms.ToDevice)
+
+
 def _convolve(model: Any, conv: TaylorLayer, x: Tensor, data: Data,
               batches: Batches) -> Tensor:
-    graph = (data.adj_t if 'adj_t' in data else data.edge_index,
-             data.edge_weight)
+    graph = (data.graph, data.edge_weight)
     local = conv
     if conv.shift_scale.device != x.device:
         local = copy.deepcopy(conv).to(x.device)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
-from ..matrices.naming import matrix_name
+from ..matrices.naming import UNNAMED, matrix_name
 from ..powers import Powers
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ def is_its_formula(layer: Any) -> bool:
 
 def check_powers(layer: 'TaylorLayer', powers: Powers) -> None:
     """Raises unless the powers give the layer's output on the graph."""
+    if isinstance(powers, list):
+        raise TypeError("'powers' is a list, as in a batch of graphs. Apply "
+                        "'PrecomputePowers' to the batch, or to one graph")
     if not isinstance(powers, Powers):
         raise TypeError(f"'powers' must be the 'data.powers' of "
                         f"'PrecomputePowers', or come from 'Powers.load' (got"
@@ -50,6 +53,10 @@ def check_powers(layer: 'TaylorLayer', powers: Powers) -> None:
             f"The powers are of the matrix {powers.matrix}, but the layer has"
             f" {matrix_name(layer.matrix)}. Precompute with that matrix, or "
             f"set 'normalize=False' to accept any")
+    if layer.normalize and UNNAMED in powers.matrix:
+        raise ValueError(
+            f"The matrix {powers.matrix} has an option, such as a lambda, that"
+            f" cannot be compared. Set 'normalize=False' to accept any powers")
     if powers.flow != layer.flow:
         raise ValueError(f"The powers have the flow '{powers.flow}', and the "
                          f"layer '{layer.flow}'. Precompute with that flow")
@@ -75,10 +82,11 @@ def _check_layer(layer: 'TaylorLayer') -> None:
         raise ValueError("A converted 'GCNConv' keeps its own rule for self "
                          "loops, which the powers do not follow. Load its "
                          "'state_dict' into a new 'TaylorConv'")
-    if not is_its_formula(layer):
+    if not is_its_formula(layer) or layer.is_observed():
         raise NotImplementedError(
-            f"'{type(layer).__name__}' replaces a step of the formula, which "
-            f"precomputed powers would skip. Call it on the graph")
+            f"'{type(layer).__name__}' replaces a step of the formula or has "
+            f"a hook on it, which precomputed powers would skip. Call it on "
+            f"the graph")
 
 
 def _input_width(layer: 'TaylorLayer') -> int:

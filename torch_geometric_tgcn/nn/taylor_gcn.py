@@ -148,12 +148,15 @@ class TaylorGCN(BasicGNN):
         The weights see one batch of rows at a time, on :obj:`device`. The
         sparse products run on :obj:`embedding_device`, which holds the graph
         and three matrices of node features, whatever the order and depth.
+        Jumping knowledge keeps one more for each layer, and a norm that takes
+        statistics over the nodes sees all rows at once.
 
         Args:
             loader: A loader such as
                 :class:`~torch_geometric.loader.NeighborLoader`, which gives
-                its graph and its batch size; nothing is sampled. Or the graph
-                itself. Its :obj:`edge_weight` and :obj:`degree` are used.
+                only its graph and its batch size, so :obj:`input_nodes`
+                selects no rows. Or the graph itself. Its :obj:`edge_weight`
+                and :obj:`degree` are used.
             device: The model's device. The default finds it.
             embedding_device: Where the features of all nodes are kept.
             progress_bar: If :obj:`True`, shows the layers' progress.

@@ -1,3 +1,4 @@
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +45,11 @@ class Powers:
         return self._values.size(2)
 
     def save(self, file: str | os.PathLike) -> None:
-        """Writes a safetensors file. A failure leaves any old one whole."""
+        """Writes a safetensors file. A failure leaves any old one whole.
+
+        A killed process leaves a folder :obj:`.partial-*` beside it, which you
+        can delete.
+        """
         storage.write(Path(file).expanduser(), self._values, self.degree,
                       self.matrix, self.flow)
 
@@ -90,7 +95,7 @@ class Powers:
         return self.K + 1
 
     def __getitem__(self, k: int) -> Tensor:
-        return self._values.select(1, k).clone(
+        return self._values.select(1, operator.index(k)).clone(
             memory_format=torch.contiguous_format)
 
     def __repr__(self) -> str:

@@ -26,6 +26,9 @@ def write(file: Path, values: Tensor, degree: Tensor, matrix: str,
           flow: str) -> None:
     if file.is_dir():
         raise IsADirectoryError(f"'{file}' is a folder. Name a file in it")
+    if values.dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"The file holds float32 or float64, but the powers "
+                         f"have {values.dtype}")
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
     metadata = {'format': FORMAT, 'version': VERSION, 'matrix': matrix,

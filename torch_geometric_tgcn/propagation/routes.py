@@ -166,13 +166,16 @@ class Propagation(MessagePassing):
                 or 'message' in self.__dict__ or 'aggregate' in self.__dict__
                 or 'update' in self.__dict__ or self._overrides_propagate())
 
-    def _may_use_csr(self, x: Tensor) -> bool:
-        is_observed = (
+    def is_observed(self) -> bool:
+        """Whether an explainer or a hook waits for the messages."""
+        return bool(
             self.explain or self._propagate_forward_pre_hooks
             or self._propagate_forward_hooks or self._message_forward_pre_hooks
             or self._message_forward_hooks or self._aggregate_forward_pre_hooks
             or self._aggregate_forward_hooks or self._wants_fused_step())
-        return (not is_observed and not self.has_own_messages()
+
+    def _may_use_csr(self, x: Tensor) -> bool:
+        return (not self.is_observed() and not self.has_own_messages()
                 and x.device.type in ('cpu', 'cuda')
                 and (is_compiled() or is_eager()))
 

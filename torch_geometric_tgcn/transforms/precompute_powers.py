@@ -2,10 +2,10 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from ..matrices import AdjacencyMatrix, RepresentingMatrix, resolve_matrix
+from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.checks import check_count, is_finite
 from ..matrices.naming import matrix_name
-from ..matrices.writer import holds_matrix
+from ..matrices.writer import graph_of, holds_matrix
 from ..powers import Powers
 from ..propagation import Propagation
 
@@ -16,7 +16,8 @@ class PrecomputePowers(BaseTransform):
     :meth:`~torch_geometric_tgcn.nn.TaylorLayer.forward_precomputed`.
 
     The graph stays as it is. The powers are dense, in float32, or in float64
-    if the features are.
+    if the features are. Apply this transform last: the rows keep the ids that
+    the nodes have now, also in a subgraph or a sampled batch.
 
     Args:
         K: The highest power.
@@ -30,19 +31,19 @@ class PrecomputePowers(BaseTransform):
                  flow: str = 'source_to_target') -> None:
         self.K = check_count('K', K)
         self.matrix = resolve_matrix(matrix, normalize)
+        self.normalize = normalize
         self.flow = flow
         self._propagation = Propagation(self.matrix, flow=flow)
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
         self._check(data)
-        graph = (data.adj_t if data.edge_index is None else data.edge_index,
-                 data.edge_weight)
+        graph = graph_of(data, 'PrecomputePowers')
         try:
             P = self._propagation.operator(data.x, *graph)
         finally:  # P alone keeps the matrix, and goes with this call.
             self._propagation.forget_graph()
-        degree = (data.degree if holds_matrix(data) else
+        degree = (data.degree if self._takes_degree(data) else
                   self._propagation.degrees(data.x, *graph))
 
         power = self._propagation.widen(data.x)
@@ -57,20 +58,27 @@ class PrecomputePowers(BaseTransform):
                     f" Use a normalised matrix, or a lower 'K'")
             values[:, k] = power
         data.powers = Powers(values, degree.to(values.dtype, copy=True),
-                             matrix_name(self.matrix), self.flow)
+                             self._matrix_name(), self.flow)
         return data
+
+    def _takes_degree(self, data: Data) -> bool:
+        """Given weights need not sum to the degrees of their graph."""
+        return not self.normalize and 'degree' in data
+
+    def _matrix_name(self) -> str:
+        return matrix_name(self.matrix) if self.normalize else 'given weights'
 
     def _check(self, data: Data) -> None:
         if not isinstance(data, Data):
             raise TypeError(f"PrecomputePowers transforms a 'Data' object "
                             f"(got '{type(data).__name__}')")
-        if data.edge_index is None and 'adj_t' not in data:
-            raise ValueError("PrecomputePowers needs a graph, as "
-                             "'data.edge_index' or 'data.adj_t'")
         if not isinstance(data.x, torch.Tensor) or data.x.dim() != 2:
             raise ValueError("PrecomputePowers needs 'data.x', a tensor of "
                              "the shape [N, F]")
-        if holds_matrix(data) and type(self.matrix) is not AdjacencyMatrix:
+        if self._takes_degree(data) and data.degree.shape != data.x.shape[:1]:
+            raise ValueError(f"'data.degree' must have the shape [N] (got "
+                             f"{list(data.degree.shape)})")
+        if holds_matrix(data) and self.normalize:
             raise ValueError(
                 f"A transform has already written a matrix into these edges, "
                 f"which {self.matrix} would normalise again. Set "
@@ -79,4 +87,4 @@ class PrecomputePowers(BaseTransform):
     def __repr__(self) -> str:
         flow = '' if self.flow == 'source_to_target' else f', {self.flow}'
         return (f'{self.__class__.__name__}(K={self.K}, '
-                f'matrix={matrix_name(self.matrix)}{flow})')
+                f'matrix={self._matrix_name()}{flow})')

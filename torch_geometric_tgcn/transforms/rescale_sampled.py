@@ -8,12 +8,6 @@ from ..matrices.writer import (
     pad_edge_attribute,
 )
 
-# A batch may have as many edges as these have values.
-SAMPLER_KEYS = ('e_id', 'n_id', 'input_id', 'batch', 'seed_time',
-                'num_sampled_nodes', 'num_sampled_edges', 'edge_label_time',
-                'src_index', 'dst_pos_index', 'dst_neg_index', 'degree',
-                'diagonal', 'num_entries')
-
 
 class RescaleSampled(BaseTransform):
     r"""Makes a sampled batch an unbiased estimate of :math:`\mathbf{P}`.
@@ -24,16 +18,17 @@ class RescaleSampled(BaseTransform):
     each other entry by the number of entries in its row over the number that
     was drawn.
 
-    The loader has to draw uniformly. pyg-lib does. torch-sparse 0.6.18 does so
-    only with :obj:`replace=True`.
+    The matrix transform has to be the last change to the graph. The loader has
+    to draw uniformly, and keep its default :obj:`subgraph_type`. pyg-lib draws
+    so, and torch-sparse 0.6.18 only with :obj:`replace=True`.
 
-    Missing self loops are appended. Their :obj:`e_id` is -1, and their other
-    edge attributes are 0. :obj:`num_sampled_edges` is dropped, as trimming by
-    it would cut them off.
+    Missing self loops are appended. Their :obj:`e_id` is -1, and they get a 0
+    in each edge attribute that has "edge" in its name.
+    :obj:`num_sampled_edges` is dropped, as trimming by it would cut them off.
     """
     def forward(self, data: Data) -> Data:
         if (not isinstance(data, Data) or not holds_matrix(data)
-                or data.edge_index is None):
+                or data.edge_index is None or data.edge_weight is None):
             raise ValueError(
                 "RescaleSampled needs 'edge_index', 'edge_weight', 'diagonal'"
                 " and 'num_entries'. Apply a matrix transform, such as "
@@ -57,12 +52,14 @@ class RescaleSampled(BaseTransform):
 
         lacks_loop = (num_loops == 0) & (data.diagonal != 0)
         loops = lacks_loop.nonzero().flatten()
-        for key in other_edge_attributes(data, skip=SAMPLER_KEYS):
-            data[key] = pad_edge_attribute(data, key, len(loops))
+        data.num_sampled_edges = None
+        # Any attribute may be as long as a batch's edges, so the name decides.
+        for key in other_edge_attributes(data):
+            if 'edge' in key and key != 'edge_label_time':
+                data[key] = pad_edge_attribute(data, key, len(loops))
         if 'e_id' in data:
             data.e_id = pad_edge_attribute(data, 'e_id', len(loops), fill=-1)
         data.edge_index = torch.cat([data.edge_index, loops.expand(2, -1)], 1)
         data.edge_weight = torch.cat([weight, data.diagonal[loops]])
         data.num_entries = num_drawn + lacks_loop
-        data.num_sampled_edges = None
         return data
