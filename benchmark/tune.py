@@ -10,9 +10,9 @@ from harness.cli import number, one_of
 from tuning import spaces
 from tuning.search import Search
 
-TRIALS = 24
+TRIALS = 20
 # A trial on these takes several times as long as one on Cora.
-FEWER_TRIALS = dict.fromkeys(['PubMed', 'Computers', 'Tolokers'], 12)
+FEWER_TRIALS = dict.fromkeys(['PubMed', 'Computers', 'Tolokers'], 10)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -16,7 +16,7 @@ from .variants import EDITS
 
 
 class Run(NamedTuple):
-    """With ``for_choice``, it has a search's seeds and reads no test label."""
+    """With ``for_choice``, it has a search's seeds and no test score."""
     settings: Settings
     number: int
     for_choice: bool = False

@@ -3,13 +3,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness import datasets, tuned
+from harness.cli import UsageError
 from harness.intervals import difference, spread
 from harness.models import settings_for
 from harness.pages import markdown
+from harness.settings import Settings
 
 from .runs import Runner
 
-RUNS = 10
+RUNS, CHOICE_RUNS = 10, 2
+WIDTH = 64
 BASELINES = {'mlp': 'MLP', 'gcn': 'GCN'}
 TUNED = {**BASELINES, 'gat': 'GAT', 'appnp': 'APPNP', 'gcnii': 'GCNII',
          'cheb': '`ChebConv`', 'taylornet': 'TaylorNet'}
@@ -44,10 +47,14 @@ def untuned(runner: Runner, names: Sequence[str]) -> str:
     tasks = [(name, split) for split in ('public', 'geom-gcn', 'random')
              for name in names if split in datasets.splits_of(name)]
     models = (*BASELINES, 'taylornet')
-    scores = runner.scores({
-        (*task, model): runner.repeat(settings_for(task[0], model, task[1]),
-                                      RUNS)
-        for task in tasks for model in models}, 'test')
+    plan = {(name, split, model): settings_for(name, model, split,
+                                               hidden=WIDTH)
+            for name, split in tasks for model in models}
+    plan |= _in_the_better_units(runner, {
+        cell: settings for cell, settings in plan.items()
+        if settings.model in BASELINES})
+    scores = runner.scores({cell: runner.repeat(settings, RUNS)
+                            for cell, settings in plan.items()}, 'test')
 
     rows = []
     for task in tasks:
@@ -58,14 +65,27 @@ def untuned(runner: Runner, names: Sequence[str]) -> str:
                      'Over the better one (95% interval)'], rows)
 
 
+def _in_the_better_units(
+        runner: Runner, plan: dict[tuple, Settings]) -> dict[tuple, Settings]:
+    """Rescales a baseline's features where validation nodes favour it."""
+    choices = {(cell, rescale): replace(settings, options={'rescale': rescale})
+               for cell, settings in plan.items() for rescale in (False, True)}
+    scores = runner.scores({
+        choice: runner.repeat(settings, CHOICE_RUNS, for_choice=True)
+        for choice, settings in choices.items()}, 'val')
+    return {cell: choices[cell, bool(scores[cell, True].mean() >
+                                     scores[cell, False].mean())]
+            for cell in plan}
+
+
 def untuned_times(runner: Runner, names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        ours = settings_for(name, 'taylornet', 'random')
+        ours = settings_for(name, 'taylornet', 'random', hidden=WIDTH)
         times = runner.epoch_times([
-            settings_for(name, 'mlp', 'random'),
-            settings_for(name, 'gcn_sparse', 'random'),
-            settings_for(name, 'appnp', 'random', hidden=ours.hidden,
+            settings_for(name, 'mlp', 'random', hidden=WIDTH),
+            settings_for(name, 'gcn_sparse', 'random', hidden=WIDTH),
+            settings_for(name, 'appnp', 'random', hidden=WIDTH,
                          options={'K': ours.K}), ours])
         rows.append([name, *map(_milliseconds, times),
                      f'{times[-1] / times[-2]:.2f}'])
@@ -73,10 +93,18 @@ def untuned_times(runner: Runner, names: Sequence[str]) -> str:
                      'TaylorNet / APPNP'], rows)
 
 
+def _among(tasks: Sequence[tuple], names: Sequence[str]) -> list[tuple]:
+    found = [task for task in tasks if task[0] in names]
+    if not found:
+        known = dict.fromkeys(task[0] for task in tasks)
+        raise UsageError(f"this table has only {', '.join(known)}")
+    return found
+
+
 def _best(runner: Runner, names: Sequence[str]) -> dict[tuple, list]:
     return {task: [tuned.best_settings(*task, model, runner.folder.parent)
                    for model in TUNED]
-            for task in tuned.TASKS if task[0] in names}
+            for task in _among(tuned.TASKS, names)}
 
 
 def tuned_accuracy(runner: Runner, names: Sequence[str]) -> str:
@@ -108,7 +136,7 @@ def tuned_times(runner: Runner, names: Sequence[str]) -> str:
 
 
 def ablation(runner: Runner, names: Sequence[str]) -> str:
-    tasks = [task for task in ABLATED if task[0] in names]
+    tasks = _among(ABLATED, names)
     scores = runner.scores({
         (label, name): runner.repeat(
             settings_for(name, 'taylornet', split, **changes), count,

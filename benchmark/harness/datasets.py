@@ -105,6 +105,12 @@ def with_split(data: Data, split: str, seed: int, run: int) -> Data:
 
 
 @cache
+def rescaled(x: torch.Tensor) -> torch.Tensor:
+    """The rows then have a root mean square length of 1."""
+    return x / x.square().sum(dim=1).mean().sqrt()
+
+
+@cache
 def sparse_if_faster(x: torch.Tensor) -> torch.Tensor:
     if x.count_nonzero() > SPARSE_DENSITY * x.numel():
         return x

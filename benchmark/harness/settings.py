@@ -7,7 +7,8 @@ from typing import Any
 class Settings:
     """The defaults are the paper's, with the package's default shift.
 
-    ``options`` holds further arguments of the model.
+    ``options`` holds further arguments of the model. Its ``rescale`` gives any
+    model features in the units that ``TaylorNet`` gives itself.
     """
     dataset: str
     model: str

@@ -1,5 +1,6 @@
 """One training run."""
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +29,15 @@ def prepare(settings: Settings, root: Path, seed: int, run: int,
     graph = datasets.load(settings.dataset, root, settings.split,
                           settings.directed)
     data = datasets.with_split(graph, settings.split, seed + run, run)
-    fast_peers = fast_peers and device == 'cpu'
+    options = dict(settings.options)
+    if options.pop('rescale', False):
+        data.x = datasets.rescaled(data.x)
+    fast_peers = (fast_peers and device == 'cpu'
+                  and not (settings.directed and settings.model == 'cheb'))
     if fast_peers or settings.model not in models.NEED_DENSE_FEATURES:
         data.x = datasets.sparse_if_faster(data.x)
     torch.manual_seed(seed + run)
-    model = models.build(settings, data)
+    model = models.build(replace(settings, options=options), data)
     if fast_peers:
         use_our_kernels(model)
     # Models of one shape then share their dropout masks, which pairs the runs.

@@ -1,11 +1,13 @@
 """The best settings that a search has stored."""
+import shlex
 from pathlib import Path
 
-from . import pages
+from . import datasets, pages
 from .cli import UsageError
 from .settings import Settings
 from .store import Record, Store
 
+MODELS = ('mlp', 'gcn', 'gat', 'appnp', 'gcnii', 'cheb', 'taylornet')
 # The data sets and splits that have committed settings.
 TASKS = (
     *((name, 'public') for name in ('Cora', 'CiteSeer', 'PubMed')),
@@ -24,13 +26,17 @@ def trials(folder: Path, dataset: str, split: str, model: str) -> list[Record]:
 
 
 def best_trial(folder: Path, dataset: str, split: str, model: str) -> Record:
+    datasets.check_split(dataset, split)
     found = trials(folder, dataset, split, model)
     if not found:
+        advice = f"only {', '.join(MODELS)} have a search"
+        if model in MODELS:
+            advice = 'search with: ' + shlex.join([
+                'python', 'benchmark/tune.py', '--dataset', dataset, '--split',
+                split, '--model', model, '--out', str(folder)])
         raise UsageError(
             f"there are no tuned settings for {model} on {dataset} with the "
-            f"'{split}' split in {folder}; drop --tuned, or search with: "
-            f"python benchmark/tune.py --dataset {dataset} --split {split} "
-            f"--model {model}")
+            f"'{split}' split in {folder}; {advice}")
     return max(found, key=lambda trial: trial['val'])
 
 

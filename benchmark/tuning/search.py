@@ -7,6 +7,7 @@ import numpy as np
 import optuna
 
 from harness import datasets, training, tuned
+from harness.cli import UsageError
 from harness.settings import Settings
 from harness.store import Record
 
@@ -36,10 +37,15 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         store = tuned.trial_store(self.folder, self.dataset, self.split,
                                   self.model)
+        key = {'epochs': self.epochs, 'space': spaces.digest(self.model)}
+        if any(key.items() - stored.items() for stored, _ in store.items()):
+            raise UsageError(
+                f'{store.file} is from a search with other ranges or another '
+                f'--quick; name another --out folder')
         earlier: list[Record] = []
         for number in range(self.trials):
-            key = {'trial': number, 'epochs': self.epochs}
-            earlier.append(store.get(key, lambda: self._trial(earlier)))
+            earlier.append(store.get({'trial': number, **key},
+                                     lambda: self._trial(earlier)))
 
     def _trial(self, earlier: list[Record]) -> Record:
         values = self._suggest(earlier)
@@ -55,10 +61,11 @@ class Search:
                 'seconds': round(time.perf_counter() - start, 1)}
 
     def _suggest(self, earlier: list[Record]) -> Record:
-        space = spaces.space(self.model)
-        if not earlier:
-            return {name: start for name, (start, _) in space.items()}
-        ranges = {name: allowed for name, (_, allowed) in space.items()}
+        first = spaces.first_trials(self.model)
+        if len(earlier) < len(first):
+            return first[len(earlier)]
+        ranges = {name: allowed
+                  for name, (_, allowed) in spaces.space(self.model).items()}
         study = optuna.create_study(
             direction='maximize', sampler=optuna.samplers.TPESampler(
                 seed=len(earlier), n_startup_trials=RANDOM_TRIALS))

@@ -1,7 +1,9 @@
-"""What the search may vary, and where its first trial starts."""
+"""What the search may vary, and where its first trials start."""
+import json
 from dataclasses import fields
 from typing import Any
 
+import xxhash
 from optuna.distributions import BaseDistribution
 from optuna.distributions import CategoricalDistribution as Choice
 from optuna.distributions import FloatDistribution as Range
@@ -18,6 +20,8 @@ COMMON: Space = {
     'weight_decay': (5e-4, Range(1e-5, 2e-2, log=True)),
     'dropout': (0.5, Range(0.0, 0.8, step=0.1)),
 }
+# TaylorNet does this for itself.
+PEERS: Space = {'rescale': (False, Choice([False, True]))}
 OWN: dict[str, Space] = {
     'mlp': {},
     'gcn': {},
@@ -40,7 +44,21 @@ OWN: dict[str, Space] = {
 
 
 def space(model: str) -> Space:
-    return {**COMMON, **OWN[model]}
+    return {**COMMON, **({} if model == 'taylornet' else PEERS), **OWN[model]}
+
+
+def first_trials(model: str) -> list[dict[str, Any]]:
+    """The defaults, and for a peer the same on rescaled features."""
+    start = {name: value for name, (value, _) in space(model).items()}
+    return [start, *[{**start, 'rescale': True}] * ('rescale' in start)]
+
+
+def digest(model: str) -> str:
+    """Changes with the space, so that no search resumes another's trials."""
+    ranges = {name: (start, vars(allowed))
+              for name, (start, allowed) in space(model).items()}
+    return xxhash.xxh32_hexdigest(
+        json.dumps([FIXED, ranges], sort_keys=True).encode())
 
 
 def to_settings(dataset: str, split: str, model: str,

@@ -1,21 +1,19 @@
 """The parts of the scripts that need a sampler."""
-import json
 import sys
 
 import numpy as np
 import pytest
+from sampling import on_samples
 
 from harness import pages
+from harness.settings import Settings
 from harness.store import Store
 
 
-def test_the_sampling_script_learns(torch_sparse, run, tmp_path):
-    run('sampling', '--dataset', 'Digits', '--quick', '--out', tmp_path)
-    lines = (tmp_path / 'sampling.jsonl').read_text().splitlines()
-    assert len(lines) == 4
-    for record in map(json.loads, lines):
-        if record['settings']['sampler']:
-            assert record['result']['test'] > 20  # Chance is 10.
+def test_training_on_samples_learns(torch_sparse, tmp_path):
+    settings = Settings('Digits', 'type2', epochs=40,
+                        options={'normalize': False})
+    assert on_samples(settings, tmp_path, 0, 3, True)['test'] > 80
 
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')

@@ -1,4 +1,6 @@
+import inspect
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ import torch
 from harness import pages, training, tuned
 from harness.models import settings_for
 from reference import assert_near
+from torch_geometric_tgcn import TaylorNet
 from tuning import spaces
 
 
@@ -34,6 +37,36 @@ def test_a_stopped_search_ends_as_an_unbroken_one(run, tmp_path, monkeypatch):
     assert len(calls) == 9
     assert outcomes(tmp_path / 'broken', 'mlp') == outcomes(
         tmp_path / 'whole', 'mlp')
+
+
+def test_resumes_no_other_search(run, tmp_path, monkeypatch):
+    options = ('tune', '--dataset', 'Digits', '--model', 'mlp', '--out',
+               tmp_path)
+    run(*options, '--quick')
+    with pytest.raises(SystemExit, match='another --out'):
+        run(*options)
+    monkeypatch.setitem(spaces.FIXED, 'hidden', 8)
+    with pytest.raises(SystemExit, match='another --out'):
+        run(*options, '--quick')
+
+
+def test_the_scripts_defaults_are_taylornets():
+    defaults = inspect.signature(TaylorNet).parameters
+    first, = spaces.first_trials('taylornet')
+    settings = settings_for('Digits', 'taylornet', 'random')
+    for name in spaces.OWN['taylornet']:
+        assert first[name] == defaults[name].default
+    for name in ('K', 'dropout'):
+        assert getattr(settings, name) == defaults[name].default
+    assert tuple(spaces.OWN) == tuned.MODELS
+
+
+def test_a_peer_can_have_taylornets_units():
+    settings = settings_for('Digits', 'gcn', 'random')
+    plain, rescaled = (
+        training.prepare(replace(settings, options={'rescale': rescale}),
+                         Path(), 0, 0)[1].x for rescale in (False, True))
+    assert_near(rescaled, plain * TaylorNet(64, 8, 10).feature_scale(plain))
 
 
 def test_every_model_gets_the_same_trials_and_no_test_label(

@@ -100,6 +100,21 @@ def test_reset_and_lazy_width():
             assert torch.equal(model.state_dict()[name], value), name
 
 
+def test_reset_forgets_a_checkpoints_start():
+    model, new = (TaylorNet(3, 5, 4, theta_scale=2) for _ in range(2))
+    model.load_state_dict(TaylorNet(3, 5, 4, teleport=0.1).state_dict())
+    model.reset_parameters()
+    torch.testing.assert_close(model.output_filter.state_dict(),
+                               new.output_filter.state_dict())
+
+
+def test_evaluation_measures_the_units_if_training_could_not():
+    x, edge_index, _ = awkward_graph()
+    model = TaylorNet(3, 5, 4, dropout=0, input_dropout=0)
+    assert_near(model.eval()(300 * x, edge_index),
+                model.train()(300 * x, edge_index))
+
+
 def test_formats_and_recorded_programs():
     x, edge_index, weight = inputs = awkward_graph()
     model = make_net(x)
@@ -173,7 +188,9 @@ def test_one_setting_serves_each_kind_of_graph(same_class, at_least):
     ({'K': -1}, "'K'"), ({'teleport': 2}, 'teleport'),
     ({'theta_scale': float('nan')}, 'theta_scale'),
     ({'dropout': 2}, 'dropout'), ({'num_layers': 3}, 'no option.*num_layers'),
+    ({'in_channels': (3, 3)}, 'bipartite'),
     ({'matrix': 'laplacian', 'normalize': False}, 'ignored')])
 def test_bad_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        TaylorNet(3, 5, 4, **options)
+        TaylorNet(hidden_channels=5, out_channels=4,
+                  **{'in_channels': 3, **options})

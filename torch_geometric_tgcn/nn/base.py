@@ -233,11 +233,15 @@ class TaylorLayer(Propagation):
         return f"{self.__class__.__name__}({', '.join(parts)})"
 
 
-def make_linear(in_channels: int, out_channels: int) -> SparseInputLinear:
+def check_in_channels(in_channels: int) -> None:
     if not isinstance(in_channels, Integral):
         raise ValueError(f"'in_channels' must be one integer (got "
                          f"{in_channels!r}): bipartite graphs are not "
                          f"supported")
+
+
+def make_linear(in_channels: int, out_channels: int) -> SparseInputLinear:
+    check_in_channels(in_channels)
     return SparseInputLinear(in_channels, out_channels, bias=False,
                              weight_initializer='glorot')
 

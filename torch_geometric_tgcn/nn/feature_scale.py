@@ -10,8 +10,8 @@ class FeatureScale(torch.nn.Module):
     """The factor that gives feature vectors a root mean square length of 1.
 
     As in batch normalisation, training measures its input, and evaluation uses
-    the running mean of those measures. One number serves all features, so they
-    keep their proportions and their zeros.
+    the running mean of those measures, once there is one. One number serves
+    all features, so they keep their proportions and their zeros.
     """
     running_length: Tensor
 
@@ -23,13 +23,13 @@ class FeatureScale(torch.nn.Module):
         self.running_length.zero_()  # Stands for "not measured yet".
 
     def forward(self, x: Tensor) -> Tensor:
-        length = self.running_length
-        if self.training:
-            length = _length(x)
-            if not torch.jit.is_scripting():
-                if is_transforming():  # It forbids a write to the buffer.
-                    return _inverse(length)
-            self._remember(length.detach().to(self.running_length.dtype))
+        length, known = _length(x), self.running_length
+        if not self.training:
+            return _inverse(torch.where(known > 0, known, length.detach()))
+        if not torch.jit.is_scripting():
+            if is_transforming():  # It forbids a write to the buffer.
+                return _inverse(length)
+        self._remember(length.detach().to(known.dtype))
         return _inverse(length)
 
     def _remember(self, length: Tensor) -> None:

@@ -9,6 +9,7 @@ from ..matrices import NeighborMatrix
 from ..matrices.checks import check_count
 from ..propagation import Dropout, SparseInputLinear
 from ..propagation.signals import check_signal
+from .base import check_in_channels
 from .feature_scale import FeatureScale
 from .taylor_prop import TaylorProp, pagerank_theta
 
@@ -30,13 +31,18 @@ class LearnedFilter(TaylorProp):
     def __init__(self, start: Tensor, scale: float, **kwargs: Any) -> None:
         super().__init__(len(start) - 1, theta=start, train_alpha=False,
                          **kwargs)
-        self.register_buffer('theta_scale', torch.tensor(float(scale)))
+        self._initial_theta_scale = float(scale)
+        self.reset_theta()
 
     def register_theta(self, start: Tensor, train: bool) -> None:
-        self.register_buffer('theta_start', torch.tensor(start.tolist()))
+        self._initial_theta, self._initial_theta_scale = start.tolist(), 1.0
+        self.register_buffer('theta_start', torch.empty(start.shape))
+        self.register_buffer('theta_scale', torch.empty(()))
         self.raw_theta = Parameter(torch.empty(start.shape))
 
     def reset_theta(self) -> None:
+        self.theta_start.copy_(self.raw_theta.new_tensor(self._initial_theta))
+        self.theta_scale.fill_(self._initial_theta_scale)
         torch.nn.init.zeros_(self.raw_theta)
 
     @property
@@ -83,7 +89,8 @@ class TaylorNet(torch.nn.Module):
 
     Attributes:
         hidden_filter (TaylorProp): The first filter, one for each channel.
-        output_filter (TaylorProp): The second filter.
+        output_filter (TaylorProp): The second filter. Each filter's
+            :obj:`theta` is computed on reading, so a write to it is lost.
         num_hops (int): How many hops a sampler has to supply.
 
     Shapes:
@@ -113,6 +120,7 @@ class TaylorNet(torch.nn.Module):
             raise TypeError(f"TaylorNet has no option {sorted(unknown)}")
         if kwargs.get('normalize', True):
             kwargs.setdefault('matrix', NeighborMatrix())
+        check_in_channels(in_channels)
         self.in_channels = in_channels
         self.hidden_channels = check_count('hidden_channels', hidden_channels)
         self.out_channels = check_count('out_channels', out_channels)
