@@ -10,7 +10,7 @@ from harness.cli import number, one_of
 from tuning import spaces
 from tuning.search import Search
 
-TRIALS = 20
+TRIALS = 30
 # A trial on these takes several times as long as one on Cora.
 FEWER_TRIALS = dict.fromkeys(['PubMed', 'Computers', 'Tolokers'], 10)
 

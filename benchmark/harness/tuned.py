@@ -20,14 +20,16 @@ def trial_store(folder: Path, dataset: str, split: str, model: str) -> Store:
     return Store(folder / 'tuning' / f'{dataset}-{split}-{model}.jsonl')
 
 
-def trials(folder: Path, dataset: str, split: str, model: str) -> list[Record]:
-    return [result for _, result in trial_store(folder, dataset, split,
-                                                model).items()]
+def trials(folder: Path, dataset: str, split: str, model: str,
+           stage: str = 'trial') -> list[Record]:
+    """The stage 'finalist' has the best trials, scored on more runs."""
+    store = trial_store(folder, dataset, split, model)
+    return [result for key, result in store.items() if stage in key]
 
 
 def best_trial(folder: Path, dataset: str, split: str, model: str) -> Record:
     datasets.check_split(dataset, split)
-    found = trials(folder, dataset, split, model)
+    found = trials(folder, dataset, split, model, 'finalist')
     if not found:
         advice = f"only {', '.join(MODELS)} have a search"
         if model in MODELS:

@@ -1,6 +1,7 @@
 """One model's search on one data set."""
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,10 @@ from harness.store import Record
 
 from . import spaces
 
-RANDOM_TRIALS = 5
-SMALL_GRAPH, SMALL_GRAPH_RUNS = 1000, 4
+RANDOM_TRIALS, FINALISTS = 5, 3
+SMALL_GRAPH = 1000
+# The runs that score a trial, and those that score a finalist.
+RUNS, SMALL_GRAPH_RUNS = (1, 5), (4, 10)
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Search:
     epochs: int | None = None
 
     def run(self) -> None:
-        """Adds trials until there are enough.
+        """Adds trials until there are enough, and repeats the best ones.
 
         A trial depends on its number and on the stored ones alone, so a search
         that was killed ends as an unbroken one does.
@@ -46,19 +49,36 @@ class Search:
         for number in range(self.trials):
             earlier.append(store.get({'trial': number, **key},
                                      lambda: self._trial(earlier)))
+        # The best of many noisy scores is often just the luckiest.
+        ranked = sorted(range(self.trials), key=lambda i: -earlier[i]['val'])
+        for number in ranked[:FINALISTS]:
+            store.get({'finalist': number, **key},
+                      partial(self._finalist, earlier[number]))
 
     def _trial(self, earlier: list[Record]) -> Record:
         values = self._suggest(earlier)
         settings = spaces.to_settings(self.dataset, self.split, self.model,
                                       values)
         settings = replace(settings, epochs=self.epochs or settings.epochs)
-        graph = datasets.load(self.dataset, self.root, self.split)
-        runs = SMALL_GRAPH_RUNS if graph.num_nodes < SMALL_GRAPH else 1
         start = time.perf_counter()
-        score = np.mean([self._score(settings, run) for run in range(runs)])
-        return {'val': round(100 * float(score), 3), 'values': values,
+        score = np.mean([self._score(settings, run)
+                         for run in range(self._runs()[0])])
+        return {'val': round(float(score), 3), 'values': values,
                 'settings': asdict(settings), 'device': self.device,
                 'seconds': round(time.perf_counter() - start, 1)}
+
+    def _finalist(self, trial: Record) -> Record:
+        done, runs = self._runs()
+        start = time.perf_counter()
+        total = done * trial['val'] + sum(
+            self._score(Settings(**trial['settings']), run)
+            for run in range(done, runs))
+        return {**trial, 'val': round(total / runs, 3), 'device': self.device,
+                'seconds': round(time.perf_counter() - start, 1)}
+
+    def _runs(self) -> tuple[int, int]:
+        graph = datasets.load(self.dataset, self.root, self.split)
+        return SMALL_GRAPH_RUNS if graph.num_nodes < SMALL_GRAPH else RUNS
 
     def _suggest(self, earlier: list[Record]) -> Record:
         first = spaces.first_trials(self.model)
@@ -80,4 +100,4 @@ class Search:
                                          training.CHOICE_SEED, run,
                                          self.device, fast_peers=True,
                                          scores_test=False)
-        return training.steady_val_score(history)
+        return 100 * training.steady_val_score(history)

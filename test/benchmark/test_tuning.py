@@ -1,5 +1,6 @@
 import inspect
 import json
+import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,14 +9,15 @@ import torch
 
 from harness import pages, training, tuned
 from harness.models import settings_for
+from harness.settings import Settings
 from reference import assert_near
 from torch_geometric_tgcn import TaylorNet
 from tuning import spaces
 
 
-def outcomes(folder, model):
-    return [(trial['values'], trial['val'])
-            for trial in tuned.trials(folder, 'Digits', 'random', model)]
+def outcomes(folder, model, stage='trial'):
+    found = tuned.trials(folder, 'Digits', 'random', model, stage)
+    return [(trial['values'], trial['val']) for trial in found]
 
 
 def test_a_stopped_search_ends_as_an_unbroken_one(run, tmp_path, monkeypatch):
@@ -34,9 +36,10 @@ def test_a_stopped_search_ends_as_an_unbroken_one(run, tmp_path, monkeypatch):
     with pytest.raises(SystemExit):
         run(*options, tmp_path / 'broken')
     run(*options, tmp_path / 'broken')
-    assert len(calls) == 9
-    assert outcomes(tmp_path / 'broken', 'mlp') == outcomes(
-        tmp_path / 'whole', 'mlp')
+    assert len(calls) == 8 + 1 + 3 * 4
+    for stage in ('trial', 'finalist'):
+        assert outcomes(tmp_path / 'broken', 'mlp', stage) == outcomes(
+            tmp_path / 'whole', 'mlp', stage)
 
 
 def test_resumes_no_other_search(run, tmp_path, monkeypatch):
@@ -86,7 +89,12 @@ def test_every_model_gets_the_same_trials_and_no_test_label(
         '--hidden', 8, '--json', tmp_path / 'out.json')
     result, = json.loads((tmp_path / 'out.json').read_text())
     best = tuned.best_trial(tmp_path, 'Digits', 'random', 'taylornet')
-    assert best['val'] == max(v for _, v in outcomes(tmp_path, 'taylornet'))
+    assert best['val'] == max(
+        val for _, val in outcomes(tmp_path, 'taylornet', 'finalist'))
+    assert best['val'] == pytest.approx(100 * statistics.fmean(
+        training.steady_val_score(training.train_once(
+            Settings(**best['settings']), Path(), training.CHOICE_SEED, i)[1])
+        for i in range(5)), abs=1e-3)
     assert result['settings'] == {**best['settings'], 'hidden': 8, 'seed': 0}
 
 
@@ -105,6 +113,8 @@ def test_the_committed_searches_are_equally_long(task):
     counts = {len(tuned.trials(pages.RESULTS, *task, model))
               for model in spaces.OWN}
     assert len(counts) == 1 < counts.pop()
+    for model in spaces.OWN:
+        assert len(tuned.trials(pages.RESULTS, *task, model, 'finalist')) == 3
 
 
 @pytest.mark.parametrize('model, K', [('gcn', 2), ('appnp', 2), ('gcnii', 2),
