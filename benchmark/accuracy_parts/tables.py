@@ -116,13 +116,13 @@ def tuned_accuracy(runner: Runner, names: Sequence[str]) -> str:
     rows = []
     for task in best:
         cells = [scores[(*task, model)] for model in TUNED]
-        highest = max(cell.mean() for cell in cells)
+        highest = max(round(cell.mean(), 1) for cell in cells)
         counts = {len(tuned.trials(runner.folder.parent, *task, model))
                   for model in TUNED}
-        rows.append([*task, ' to '.join(
-            map(str, sorted({min(counts), max(counts)}))), *(
-                f'**{spread(cell)}**' if cell.mean() == highest else
-                spread(cell) for cell in cells)])
+        trials = ' to '.join(map(str, sorted({min(counts), max(counts)})))
+        rows.append([*task, trials, *(
+            f'**{spread(cell)}**' if round(cell.mean(), 1) == highest else
+            spread(cell) for cell in cells)])
     return markdown(['Graph', 'Split', 'Trials', *TUNED.values()], rows)
 
 
