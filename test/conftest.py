@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from torch_geometric import seed_everything
 
 from reference import LAYERS, MATRICES
 
@@ -28,7 +29,7 @@ def seeded_and_offline(monkeypatch):
 
     monkeypatch.setattr(socket, 'create_connection', refuse)
     monkeypatch.setattr(socket, 'getaddrinfo', refuse)
-    torch.manual_seed(0)
+    seed_everything(0)  # PyG also draws from NumPy and from `random`.
 
 
 @pytest.fixture(params=LAYERS)

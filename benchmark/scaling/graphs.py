@@ -1,5 +1,6 @@
 """Large labelled graphs: generated ones, and OGB's."""
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ def load_ogb(name: str, root: Path) -> Data:
 
     # ogb pickles a `Data`, which torch refuses to load by default.
     with (one_line_errors(f'cannot load {name} from {folder}'),
+          redirect_stdout(sys.stderr),  # Its progress is no part of a table.
           torch.serialization.safe_globals(
               [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage])):
         dataset = PygNodePropPredDataset(name, str(folder))
