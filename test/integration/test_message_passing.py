@@ -136,17 +136,23 @@ def test_to_hetero_on_the_model():
 def test_gae_predicts_links(kind):
     edges = stochastic_blockmodel_graph([15] * 4, 0.6 * torch.eye(4))
     held_out = (edges[0] + edges[1]) % 5 == 0
-    train, x = edges[:, ~held_out], torch.randn(60, 16)
+    train = edges[:, ~held_out]
+    # On pure noise, Type 3 would learn each node's own features by heart.
+    x = torch.randn(60, 16) + torch.eye(4, 16).repeat_interleave(15, dim=0)
     model = GAE(make_layer(kind, 16, 8, 60))
     model.reset_parameters()
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    losses = []
     for _ in range(60):
         optimizer.zero_grad()
-        model.recon_loss(model.encode(x, train), train).backward()
+        loss = model.recon_loss(model.encode(x, train), train)
+        loss.backward()
         optimizer.step()
+        losses.append(loss.item())
+    assert sum(losses[-10:]) < sum(losses[:10])
     across = torch.stack([torch.arange(60), torch.arange(60).roll(15)])
     assert model.test(model.encode(x, train), edges[:, held_out],
-                      across)[0] > 0.8
+                      across)[0] > 0.85
 
 
 @pytest.mark.parametrize('conv', [
