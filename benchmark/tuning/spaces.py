@@ -50,7 +50,9 @@ def space(model: str) -> Space:
 def first_trials(model: str) -> list[dict[str, Any]]:
     """The defaults, and for a peer the same on rescaled features."""
     start = {name: value for name, (value, _) in space(model).items()}
-    return [start, *[{**start, 'rescale': True}] * ('rescale' in start)]
+    if 'rescale' not in start:
+        return [start]
+    return [start, {**start, 'rescale': True}]
 
 
 def digest(model: str) -> str:

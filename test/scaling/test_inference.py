@@ -93,7 +93,8 @@ def test_takes_a_loader(data, torch_sparse):
     loader = NeighborLoader(T.ToSparseTensor()(data), [-1], batch_size=4)
     assert_near(model.inference(loader), by_formula(model, data))
     for transform in (T.AddSelfLoops(), T.ToSparseTensor(attr='edge_attr')):
-        with pytest.raises(ValueError, match='would skip'):
+        with pytest.raises(ValueError,
+                           match=f'skip.*{type(transform).__name__}'):
             model.inference(NeighborLoader(data, [-1], transform=transform))
 
 

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from ..execution import is_transforming
+from ..execution import is_transforming, may_hold_any
 from ..matrices.formats import working_dtype
 from ..propagation.features import has_sparse_layout
 
@@ -23,14 +23,21 @@ class FeatureScale(torch.nn.Module):
         self.running_length.zero_()  # Stands for "not measured yet".
 
     def forward(self, x: Tensor) -> Tensor:
-        length, known = _length(x), self.running_length
         if not self.training:
-            return _inverse(torch.where(known > 0, known, length.detach()))
+            return _inverse(self._known_length(x))
+        length = _length(x)
         if not torch.jit.is_scripting():
             if is_transforming():  # It forbids a write to the buffer.
                 return _inverse(length)
-        self._remember(length.detach().to(known.dtype))
+        self._remember(length.detach().to(self.running_length.dtype))
         return _inverse(length)
+
+    def _known_length(self, x: Tensor) -> Tensor:
+        known = self.running_length.to(working_dtype(x))
+        if not torch.jit.is_scripting():
+            if not may_hold_any(known == 0):  # Spares a pass over x.
+                return known
+        return torch.where(known > 0, known, _length(x).detach())
 
     def _remember(self, length: Tensor) -> None:
         known = self.running_length

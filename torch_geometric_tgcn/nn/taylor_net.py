@@ -29,13 +29,12 @@ class LearnedFilter(TaylorProp):
     theta_scale: Tensor
 
     def __init__(self, start: Tensor, scale: float, **kwargs: Any) -> None:
+        self._initial_theta_scale = float(scale)  # The base class resets.
         super().__init__(len(start) - 1, theta=start, train_alpha=False,
                          **kwargs)
-        self._initial_theta_scale = float(scale)
-        self.reset_theta()
 
     def register_theta(self, start: Tensor, train: bool) -> None:
-        self._initial_theta, self._initial_theta_scale = start.tolist(), 1.0
+        self._initial_theta = start.tolist()
         self.register_buffer('theta_start', torch.empty(start.shape))
         self.register_buffer('theta_scale', torch.empty(()))
         self.raw_theta = Parameter(torch.empty(start.shape))
