@@ -38,7 +38,7 @@ def dense_matrix(name, edge_index, edge_weight, num_nodes, loop=1.0,
         return torch.diag(degree) - A
     scaled = inverse_power(degree, 0.5) @ A @ inverse_power(degree, 0.5)
     if name == 'normalized_laplacian':
-        return eye - scaled
+        return eye * (degree != 0) - scaled
     if name == 'pagerank':
         return teleport * torch.linalg.inv(eye - (1 - teleport) * scaled)
     return scaled

@@ -8,6 +8,8 @@ from torch_geometric.typing import Adj, OptTensor
 
 from .formats import fill_weights, to_edges
 
+MAX_IMPLIED_ISOLATED_NODES = 10**6
+
 
 def check_count(name: str, value: int) -> int:
     if (isinstance(value, bool) or not isinstance(value, Integral)
@@ -30,6 +32,18 @@ def check_indices(index: Tensor, num_nodes: int,
             f"'{name}' holds the index {highest}, which is too large for "
             f"{num_nodes} nodes. Number the nodes from 0, with one row for "
             f"each")
+
+
+def implied_num_nodes(edge_index: Tensor) -> int:
+    """Counts the nodes by the highest index, unless that one is a stray."""
+    count = int(edge_index.max()) + 1 if edge_index.numel() else 0
+    if count > edge_index.numel() + MAX_IMPLIED_ISOLATED_NODES:
+        raise ValueError(
+            f"'edge_index' holds the index {count - 1} among only "
+            f"{edge_index.size(1)} edges, which implies more than "
+            f"{MAX_IMPLIED_ISOLATED_NODES:,} nodes with no edge. Number the "
+            f"nodes from 0, or set 'num_nodes' if there are that many")
+    return max(count, 0)
 
 
 def is_finite(values: Tensor) -> bool:

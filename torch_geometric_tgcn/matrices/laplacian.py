@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor
 
 from .base import RepresentingMatrix
@@ -11,7 +10,8 @@ class LaplacianMatrix(RepresentingMatrix):
     Args:
         normalized: If :obj:`True`, :math:`\mathbf{P} = \mathbf{I} -
             \mathbf{D}^{-1/2} \mathbf{A} \mathbf{D}^{-1/2}`, named
-            :obj:`"normalized_laplacian"`.
+            :obj:`"normalized_laplacian"`. A node of degree 0 has a 0 on the
+            diagonal, as in SciPy and PyGSP, so it counts as smooth.
     """
     def __init__(self, normalized: bool = False) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class LaplacianMatrix(RepresentingMatrix):
         if not self.normalized:
             return edge_index, -edge_weight, degree
         value = scale_both_ends(edge_index, edge_weight, inverse_sqrt(degree))
-        return edge_index, -value, torch.ones_like(degree)
+        return edge_index, -value, (degree != 0).to(degree.dtype)
 
     def extra_repr(self) -> str:
         return 'normalized=True' if self.normalized else ''
