@@ -39,7 +39,10 @@ def main() -> None:
     study = Study(args.root, args.out / 'paper',
                   args.runs or (1 if args.quick else 10),
                   epochs=2 if args.quick else None)
-    for name in args.experiment or EXPERIMENTS:
+    names = args.experiment or EXPERIMENTS
+    if any(name.startswith('figure') for name in names):
+        cli.check_writable(args.figures)
+    for name in names:
         experiment, usual = EXPERIMENTS[name]
         result = experiment(
             study, args.dataset or (usual[:1] if args.quick else usual))

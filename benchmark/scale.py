@@ -51,6 +51,8 @@ def measure(source: int | str, args: argparse.Namespace,
 
     @cache
     def graph() -> Record:
+        if args.dataset:
+            graphs.download_ogb(args.dataset, args.root)
         result = process.measure(cases.write_graph, source, args.root, folder)
         if 'stopped' in result:
             raise UsageError(f'the graph {source} does not fit in memory')
@@ -80,8 +82,10 @@ def main() -> None:
     args = parse_arguments()
     if sys.platform != 'linux':
         raise UsageError("this script reads Linux's figures of memory")
-    if args.scratch and not args.scratch.is_dir():
-        raise UsageError(f'{args.scratch} is not a folder')
+    if args.scratch:
+        if not args.scratch.is_dir():
+            raise UsageError(f'{args.scratch} is not a folder')
+        cli.check_writable(args.scratch)
     sources = {args.dataset: args.dataset} if args.dataset else {
         f'{millions:g}M edges': round(millions * 1e6) for millions in sorted(
             args.millions or ([0.1] if args.quick else MILLIONS))}

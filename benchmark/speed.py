@@ -81,9 +81,11 @@ def main() -> None:
         report.plot(records, pages.DOCS / 'figures' / 'speed.png')
         return
 
+    plot = args.json.with_suffix('.png')
+    cli.check_writable(plot.parent)
     warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
     records = measure(args)
-    report.plot(records, args.json.with_suffix('.png'))
+    report.plot(records, plot)
     print('Times are medians in ms, with the interquartile range in brackets.'
           ' Memory is in MB.')
     for name, table in report.tables(records).items():

@@ -3,6 +3,7 @@ import argparse
 import math
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -18,7 +19,7 @@ class UsageError(Exception):
 def run(main: Callable[[], None]) -> None:
     try:
         main()
-    except UsageError as error:
+    except (UsageError, OSError) as error:  # Such as a full disk.
         sys.exit(f'error: {error}')
     except KeyboardInterrupt:
         print('Interrupted.', file=sys.stderr)
@@ -62,13 +63,24 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def check_writable(folder: Path) -> None:
+    """Call it before the work whose result goes there."""
+    existing = next(parent for parent in (folder, *folder.absolute().parents)
+                    if os.path.lexists(parent))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UsageError(f'cannot write into {folder} ({error.strerror}); '
+                         f'name another folder') from error
+
+
 def output_file(text: str) -> Path:
     """An argument type that refuses a bad path before the work is done."""
     file = path(text)
-    folder = next(parent for parent in file.absolute().parents
-                  if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    if file.is_dir():
         raise argparse.ArgumentTypeError(f'cannot write a file at {text!r}')
+    if file.is_file() or not file.exists():  # Unlike /dev/stdout.
+        check_writable(file.resolve().parent)
     return file
 
 

@@ -83,7 +83,8 @@ def open_dataset(class_name: str, root: Path, *arguments: Any,
                  **options: Any) -> Dataset:
     folder = root / class_name
     label = ' '.join([class_name, *map(str, arguments)])
-    with one_line_errors(f'cannot load {label} from {folder}'):
+    with (one_line_errors(f'cannot load {label} from {folder}'),
+          contextlib.redirect_stderr(io.StringIO())):  # PyG's log.
         return getattr(datasets, class_name)(str(folder), *arguments,
                                              **options)
 
@@ -130,8 +131,9 @@ def _digits() -> Data:
 @contextlib.contextmanager
 def one_line_errors(context: str) -> Iterator[None]:
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # PyG's log.
-            yield
+        yield
+    except UsageError:
+        raise
     except Exception as error:  # Each downloader and parser has its own kind.
         raise UsageError(
             f'{context}: a file is missing or damaged, or its download failed'

@@ -1,7 +1,7 @@
 """Writes result files."""
 import json
-import os
 import platform
+import uuid
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,13 @@ def write_text(file: Path, text: str) -> None:
         file.write_text(text, encoding='utf-8')
         return
     file = file.resolve()
-    partial = file.with_name(f'.{file.name}.{os.getpid()}.partial')
-    partial.write_text(text, encoding='utf-8')
-    partial.replace(file)
+    # Processes on two machines can have the same number.
+    partial = file.with_name(f'.{file.name}.{uuid.uuid4().hex}.partial')
+    try:
+        partial.write_text(text, encoding='utf-8')
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(file: Path, content: Any) -> None:

@@ -30,10 +30,13 @@ def parse(parser: argparse.ArgumentParser, resumes: bool = True,
     args.figures = (pages.DOCS / 'figures' if args.publish else args.out
                     or scratch)
     args.out = args.out or (pages.RESULTS if is_kept else scratch)
-    try:
-        args.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        parser.error(f'cannot use the folder {args.out}: {error.strerror}')
+    if args.out.exists() and not args.out.is_dir():
+        parser.error(f'{args.out} is not a folder')
+    if args.publish:
+        cli.check_writable(pages.DOCS)
+    if not resumes:  # Stored results print from a read-only folder too.
+        cli.check_writable(args.out)
+        cli.check_writable(args.figures)
     return args
 
 

@@ -4,7 +4,6 @@ A store is a JSON Lines file. Each line holds ``format``, ``settings``,
 ``versions`` and ``result``, and serves only those very settings.
 """
 import json
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from . import files
-from .cli import UsageError
+from .cli import UsageError, check_writable
 
 FORMAT = 1
 Record = dict[str, Any]
@@ -35,11 +34,14 @@ class Store:
         """Returns the stored result, or computes and stores it."""
         key = _key(settings)
         if key not in self._records:
+            file = self.file.resolve()
+            check_writable(file.parent)
             record = {'format': FORMAT, 'settings': settings,
                       'versions': files.versions(), 'result': compute()}
-            # Another process may have added results since the last reading.
-            with FileLock(Path(tempfile.gettempdir()) /
-                          f'tgcn-{self.file.name}.lock', mode=0o666):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            # Others may have added results. The lock lies beside the file, as
+            # that is the one folder which all writers share.
+            with FileLock(file.with_name(f'.{file.name}.lock'), mode=0o666):
                 self._records = {**self._read(), key: record}
                 files.write_text(self.file, ''.join(
                     json.dumps(record, separators=(',', ':')) + '\n'
@@ -59,6 +61,9 @@ class Store:
                     raise UsageError(
                         f"{self.file} has the format {record['format']}, and "
                         f"this release reads {FORMAT}; upgrade it")
+                if not all(isinstance(record[part], dict)
+                           for part in ('settings', 'result')):
+                    raise TypeError
                 records[_key(record['settings'])] = record
             except (ValueError, KeyError, TypeError) as error:
                 raise UsageError(f'line {number} of {self.file} is not a '

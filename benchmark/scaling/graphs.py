@@ -1,7 +1,10 @@
 """Large labelled graphs: generated ones, and OGB's."""
+import shutil
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -63,24 +66,50 @@ def _draw(random: np.random.Generator, num_nodes: int,
     return uniform, popular + (uniform - popular) % CLASSES * joins_class
 
 
-def load_ogb(name: str, root: Path) -> Data:
-    folder = root / 'OGB'
-    own = folder / name.replace('-', '_')
+def download_ogb(name: str, root: Path) -> None:
+    """Call it in the main process, where the user can answer ogb."""
+    own = root / 'OGB' / name.replace('-', '_')
     if own.is_dir() and not list(own.glob('RELEASE_v*.txt')):
         # ogb would offer to delete the folder.
-        raise UsageError(f'{own} has no RELEASE file, so its download is '
-                         f'incomplete; move it away, and run again')
+        if any(entry.is_file() for entry in own.rglob('*')):
+            raise UsageError(f'{own} has no RELEASE file, so its download is '
+                             f'incomplete; move it away, and run again')
+        shutil.rmtree(own)  # An unanswered question left it empty.
 
+    with _ogb(name, root) as dataset_class:
+        class Download(dataset_class):
+            @property
+            def processed_file_names(self) -> str:
+                raise StopIteration  # Reading the graph is a worker's job.
+
+        try:
+            with suppress(StopIteration):
+                Download(name, str(root / 'OGB'))
+        except (EOFError, SystemExit) as error:
+            raise UsageError(
+                f"{name} was not downloaded; answer ogb's question with y, in "
+                f"a terminal or through a pipe") from error
+
+
+@contextmanager
+def _ogb(name: str, root: Path) -> Iterator[type]:
     # With this module, importing ogb would ask PyPI for its latest version.
     sys.modules['outdated'] = None
     from ogb.nodeproppred import PygNodePropPredDataset
 
     # ogb pickles a `Data`, which torch refuses to load by default.
-    with (one_line_errors(f'cannot load {name} from {folder}'),
+    with (one_line_errors(f"cannot load {name} from {root / 'OGB'}"),
           redirect_stdout(sys.stderr),  # Its progress is no part of a table.
           torch.serialization.safe_globals(
               [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage])):
-        dataset = PygNodePropPredDataset(name, str(folder))
+        yield PygNodePropPredDataset
+
+
+def load_ogb(name: str, root: Path) -> Data:
+    """Reads what ``download_ogb`` left, and declines a newer version."""
+    with _ogb(name, root) as dataset_class, patch('builtins.input',
+                                                  return_value='n'):
+        dataset = dataset_class(name, str(root / 'OGB'))
         data, split = dataset[0], dataset.get_idx_split()
     # The unlabelled papers of ogbn-papers100M have NaN, and are in no split.
     return Data(x=data.x, y=data.y.flatten().nan_to_num(0).long(),

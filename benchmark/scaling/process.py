@@ -2,10 +2,11 @@
 import multiprocessing
 import resource
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import wait
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+from harness import workers
 from harness.store import Record
 
 POLL_SECONDS = 0.01
@@ -18,8 +19,7 @@ def measure(work: Callable[..., Record], *arguments: object,
 
     The result is ``{'stopped': cause}`` if the work runs out of memory.
     """
-    context = multiprocessing.get_context('spawn')
-    with ProcessPoolExecutor(1, context) as pool:
+    with workers.pool(1) as pool:
         pid = pool.submit(_limit_memory, cap_gb).result()
         future, private = pool.submit(_run, work, *arguments), 0.0
         while not wait([future], POLL_SECONDS).done:

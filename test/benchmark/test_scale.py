@@ -1,6 +1,9 @@
 import gzip
+import io
 import re
+import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,7 +58,50 @@ def test_ogb_loads_twice_and_asks_no_server(ogb_root):
 
     (ogb_root / 'OGB' / 'ogbn_arxiv' / 'RELEASE_v1.txt').unlink()
     with pytest.raises(UsageError, match='incomplete'):
-        graphs.load_ogb('ogbn-arxiv', ogb_root)
+        graphs.download_ogb('ogbn-arxiv', ogb_root)
+
+
+@pytest.fixture
+def large_download(ogb_root, monkeypatch):
+    """A new root, and a pretend server that offers the ring as 2 GB."""
+    monkeypatch.setitem(sys.modules, 'outdated', None)
+    monkeypatch.setattr('urllib.request.urlopen', lambda url: SimpleNamespace(
+        info=lambda: {'Content-Length': 2**31}))
+    source = (ogb_root / 'OGB' / 'ogbn_arxiv').rename(ogb_root / 'arxiv')
+    monkeypatch.setattr(
+        'ogb.nodeproppred.dataset_pyg.download_url', lambda url, folder:
+        shutil.make_archive(f'{folder}/arxiv', 'zip', ogb_root, source.name))
+    return ogb_root / 'new'
+
+
+def test_the_user_answers_ogbs_question(run, large_download, monkeypatch,
+                                        capsys):
+    options = ('scale', '--dataset', 'ogbn-arxiv', '--case', 'precompute',
+               '--root', large_download, '--out', large_download)
+    for refusal in ('n\n', ''):
+        monkeypatch.setattr(sys, 'stdin', io.StringIO(refusal))
+        with pytest.raises(SystemExit, match='not downloaded; answer'):
+            run(*options)
+        out, err = capsys.readouterr()
+        assert 'download 2.00GB. Will you proceed?' in err
+        assert not out
+
+    def without_stdin(work, *arguments, cap_gb=None):
+        sys.stdin.close()  # As in a worker.
+        return {**work(*arguments), 'peak_gb': 1.0}
+
+    monkeypatch.setattr(process, 'measure', without_stdin)
+    monkeypatch.setattr(sys, 'stdin', io.StringIO('y\n'))
+    assert re.search(r'Edge columns +\| 80 ', run(*options))
+
+
+def test_an_older_version_is_kept_if_the_user_says_so(ogb_root, monkeypatch):
+    folder = ogb_root / 'OGB' / 'ogbn_arxiv'
+    (folder / 'RELEASE_v1.txt').rename(folder / 'RELEASE_v0.txt')
+    monkeypatch.setattr(sys, 'stdin', io.StringIO('n\n'))
+    graphs.download_ogb('ogbn-arxiv', ogb_root)
+    assert not list(folder.rglob('*.pt'))
+    assert graphs.load_ogb('ogbn-arxiv', ogb_root).num_edges == 80
 
 
 def test_every_case_runs_and_resumes(run, ogb_root, monkeypatch):

@@ -86,7 +86,9 @@ def test_store_serves_only_the_same_settings(tmp_path):
 
 
 @pytest.mark.parametrize('text, message', [('{"format": 1, "sett', 'line 1'),
-                                           ('{"format": 2}', 'upgrade')])
+                                           ('{"format": 2}', 'upgrade'),
+                                           ('{"format": 1, "settings": {}}',
+                                            'line 1')])
 def test_store_refuses_what_it_cannot_read(tmp_path, text, message):
     (tmp_path / 'a.jsonl').write_text(text)
     with pytest.raises(cli.UsageError, match=message):
