@@ -1,4 +1,6 @@
 """Every form in which PyG users pass a graph, weights and features."""
+import copy
+
 import pytest
 import torch
 from torch_geometric import EdgeIndex
@@ -217,3 +219,35 @@ def test_takes_the_positional_arguments_of_gcnconv():
         assert_near(ours(x, *graph), theirs(x, *graph))
         for name in ('improved', 'cached', 'add_self_loops', 'normalize'):
             assert getattr(ours, name) == getattr(theirs, name)
+
+
+@pytest.mark.filterwarnings('ignore:Complex modules')
+@pytest.mark.parametrize('kind', ['type1', 'type2', 'type3', 'type4', 'prop'])
+def test_complex_features(kind, matrix, route):
+    _, *graph = awkward_graph()
+    x = torch.randn(6, 3, dtype=torch.complex64, requires_grad=True)
+    real = make_layer(kind, matrix=matrix)
+    layer = route(copy.deepcopy(real).to(x.dtype))
+    wanted = torch.complex(
+        expected(real, x.real, *graph, matrix),
+        expected(real, x.imag, *graph, matrix) -
+        expected(real, 0 * x.imag, *graph, matrix))
+    outputs = layer(x, *graph), wanted
+    torch.testing.assert_close(layer(x.detach().to_sparse(), *graph),
+                               outputs[0])
+    assert_near(*map(torch.view_as_real, outputs))
+    assert_near(*(
+        torch.view_as_real(torch.autograd.grad(out.abs().sum(), x)[0])
+        for out in outputs), 1e-4)
+
+
+@pytest.mark.filterwarnings('ignore:Complex modules')
+def test_complex_weights_give_the_output_of_gcnconv():
+    x, edge_index, _ = awkward_graph()
+    x, edge_index = x * (1 + 2j), coalesce(edge_index)
+    theirs, ours = GCNConv(3, 4).to(x.dtype), TaylorConv(3, 4).to(x.dtype)
+    ours.lin.weight = theirs.lin.weight
+    ours.lin.weight.data.normal_()
+    torch.testing.assert_close(ours(x, edge_index), theirs(x, edge_index))
+    with pytest.raises(ValueError, match='view_as_real'):
+        make_layer('adaptive')(x, edge_index)

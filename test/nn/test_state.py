@@ -122,3 +122,38 @@ def test_public_names():
         if 'Taylor' in name:
             assert getattr(tgcn.nn, name) is getattr(tgcn, name)
     assert not hasattr(tgcn, 'TGCN')
+
+
+WRITES = [
+    lambda t: torch.nn.init.constant_(t, 0.5), torch.nn.init.zeros_,
+    torch.nn.init.normal_, lambda t: t.data.zero_(),
+    lambda t: t.detach().view(-1)[:1].add_(1), lambda t: t.__iadd__(1),
+    lambda t: t.data.__setitem__(..., 1), lambda t: setattr(t, 'data', t + 1),
+    lambda t: torch.add(t.detach(), 1, out=t.detach()),
+    lambda t: torch.nn.functional.relu(t, inplace=True),
+    lambda t: t.requires_grad_(False),
+    lambda t: t.view(-1).unbind()[0].zero_(),
+]
+
+
+@pytest.mark.parametrize('write', WRITES)
+def test_a_write_to_the_shift_is_not_lost(kind, write):
+    with torch.no_grad(), pytest.raises(RuntimeError, match='set_shift'):
+        write(shift_of(make_layer(kind)))
+
+
+def test_the_shift_reads_as_a_plain_tensor():
+    layer = tgcn.NodeTaylorConv(3, 4, 2, beta=[1, 2], shift_scale=0.5)
+    beta = layer.beta.detach()
+    assert repr(beta) == 'tensor([1., 2.])'
+    for value in (beta.clone(), copy.deepcopy(beta), torch.cat([beta]),
+                  pickle.loads(pickle.dumps(beta)), torch.ones(2).copy_(beta)):
+        assert type(value) is torch.Tensor
+        assert value.add_(1).tolist() == [2, 3]
+    with pytest.raises(ValueError, match='read-only'):
+        beta.numpy()[0] = 0
+    layer.beta.square().sum().backward()
+    assert layer.raw_beta.grad.tolist() == [1, 2]
+    penalty = torch.compile(lambda: layer.beta.sum(), backend='eager',
+                            fullgraph=True)
+    assert penalty() == 3

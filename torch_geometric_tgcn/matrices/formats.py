@@ -55,7 +55,8 @@ def sparse_entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def working_dtype(x: Tensor) -> torch.dtype:
     """The dtype of weights and sums: 16 bits cannot count a hub's edges."""
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+    is_double = x.dtype in (torch.float64, torch.complex128)
+    return torch.float64 if is_double else torch.float32
 
 
 def fill_weights(edge_index: Tensor, edge_weight: OptTensor,

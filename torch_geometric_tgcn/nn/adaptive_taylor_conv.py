@@ -30,8 +30,9 @@ class ShiftGate(torch.nn.Module):
 
     def forward(self, x: Tensor, degree: Tensor) -> Tensor:
         # A logarithm that also takes the degrees of signed graphs.
-        size = torch.where(degree < 0, -degree.abs().log1p(),
-                           degree.clamp(min=0).log1p())
+        # `abs` and `clamp` would have no slope at 0.
+        sign = 1 - 2 * (degree < 0).to(degree.dtype)
+        size = sign * (sign * degree).log1p()
         hidden = self.lin(x) + size * self.degree_weight + self.bias
         return (hidden.tanh() * self.out_weight).mean(dim=-1, keepdim=True)
 
@@ -110,6 +111,9 @@ class AdaptiveTaylorConv(TaylorLayer):
     def node_shifts(self, x: Tensor, degree: Tensor) -> Tensor:
         r"""Returns each node's :math:`\beta_i`, in the shape :math:`(*, N)`.
         """
+        if x.is_complex():
+            raise ValueError("The shifts are a function of real features. "
+                             "Pass 'torch.view_as_real(x).flatten(-2)'")
         num_nodes = x.size(self.node_dim)
         if not torch.jit.is_tracing() and (degree.dim() != 1
                                            or degree.size(0) != num_nodes):

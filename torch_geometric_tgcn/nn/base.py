@@ -14,9 +14,12 @@ from ..matrices.checks import check_count
 from ..powers import Powers, Rows
 from ..propagation import Operator, Propagation, SparseInputLinear
 from ..propagation.signals import along_nodes
+from .computed import read_only
 from .precomputed import check_powers, shift_powers
 
 FIXED_OPTIONS = ('normalize', 'improved', 'add_self_loops', 'K', 'num_nodes')
+USE_SET_SHIFT = ("'alpha' and 'beta' are computed on each read. Call "
+                 "'set_shift(value)' to change them")
 
 
 class TaylorLayer(Propagation):
@@ -113,12 +116,13 @@ class TaylorLayer(Propagation):
     @property
     def alpha(self) -> Tensor:
         """The scalar shift of the formula. Read-only."""
-        return self.shift_scale * self.raw_alpha.squeeze(0)
+        return read_only(self.shift_scale * self.raw_alpha.squeeze(0),
+                         USE_SET_SHIFT)
 
     @property
     def beta(self) -> Tensor:
         """The formula's shift for each node. Read-only."""
-        return self.shift_scale * self.raw_beta
+        return read_only(self.shift_scale * self.raw_beta, USE_SET_SHIFT)
 
     @torch.jit.unused
     def set_shift(self, value: Any) -> None:
@@ -216,8 +220,7 @@ class TaylorLayer(Propagation):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ('alpha', 'beta'):
-            raise AttributeError(f"'{name}' is read-only. Call "
-                                 f"'set_shift(value)' to change it")
+            raise AttributeError(USE_SET_SHIFT)
         if name in FIXED_OPTIONS and self.__dict__.get(name, value) != value:
             raise AttributeError(
                 f"'{name}' is fixed once the layer is built. Build a new "

@@ -138,11 +138,14 @@ class TaylorProp(TaylorLayer):
         with torch.no_grad():
             self.theta.copy_(self.theta.new_tensor(self._initial_theta))
 
+    def coefficients(self) -> Tensor:
+        return self.theta
+
     def forward(self, x: Tensor, edge_index: Adj,
                 edge_weight: OptTensor = None,
                 n_id: OptTensor = None) -> Tensor:
         P = self.operator(x, edge_index, edge_weight)
-        theta = self.theta
+        theta = self.coefficients()
         if (not torch.jit.is_tracing() and theta.dim() == 2
                 and theta.size(1) != x.size(-1)):
             raise ValueError(f"'theta' has {theta.size(1)} channels, but 'x' "

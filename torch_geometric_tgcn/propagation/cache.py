@@ -72,8 +72,8 @@ def _content(tensor: OptTensor) -> Hashable:
 
 def _digest(tensor: Tensor) -> Hashable:
     data = tensor.detach().resolve_neg().contiguous()
-    if data.dtype == torch.bfloat16:  # NumPy has no such dtype.
-        data = data.view(torch.int16)
+    if data.dtype in (torch.bfloat16, torch.bool):  # NumPy may refuse these.
+        data = data.view(torch.uint8)
     # Unlike `.numpy()`, DLPack leaves the caller's tensor resizable.
     return (tensor.shape, tensor.dtype,
             xxhash.xxh3_128_digest(np.from_dlpack(data).data))

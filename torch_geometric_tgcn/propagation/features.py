@@ -28,7 +28,8 @@ class SparseInputLinear(Linear):
     def forward(self, x: Tensor) -> Tensor:
         if has_sparse_layout(x):
             if (not torch.jit.is_scripting() and is_eager() and x.dim() == 2
-                    and x.dense_dim() == 0):
+                    and x.dense_dim() == 0 and not x.is_complex()
+                    and not self.weight.is_complex()):
                 return self._sparse_forward(x)
             x = x.to_dense()
         if not torch.jit.is_scripting():

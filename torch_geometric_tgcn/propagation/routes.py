@@ -137,7 +137,7 @@ class Propagation(MessagePassing):
     def widen(self, x: Tensor) -> Tensor:
         if has_sparse_layout(x):
             x = x.to_dense()
-        return x.to(working_dtype(x))
+        return x if x.is_complex() else x.to(working_dtype(x))
 
     def degrees(self, x: Tensor, graph: Adj, edge_weight: OptTensor) -> Tensor:
         """A's row sums, on a graph that :meth:`operator` has accepted."""
@@ -222,12 +222,12 @@ class Propagation(MessagePassing):
 
     def _is_one_kernel(self, P: Operator, x: Tensor) -> bool:
         return (isinstance(P, CsrOperator) and not self._is_iterated
-                and x.dim() == 2)
+                and x.dim() == 2 and not x.is_complex())
 
     def _iterate(self, P: Operator, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
             matrix = constant_matrix(P)
-            if matrix is not None and x.dim() == 2:
+            if matrix is not None and x.dim() == 2 and not x.is_complex():
                 steps = self.matrix.iteration(matrix.is_symmetric())
                 return Iteration.apply(matrix, False, steps, x)
 
@@ -241,7 +241,10 @@ class Propagation(MessagePassing):
         if not torch.jit.is_scripting():
             if isinstance(P, CsrOperator):
                 rows = x.movedim(self.node_dim, 0)
-                out = P.multiply(rows.flatten(1))
+                columns = rows.flatten(1)
+                out = (torch.complex(P.multiply(columns.real),
+                                     P.multiply(columns.imag))
+                       if x.is_complex() else P.multiply(columns))
                 return out.view_as(rows).movedim(0, self.node_dim)
         return self._edge_step(P, x)  # type: ignore[arg-type]
 

@@ -12,7 +12,7 @@ def check_signal(x: Tensor, node_dim: int) -> None:
     if not isinstance(x, Tensor):
         raise TypeError(f"'x' must be a dense or sparse 'torch.Tensor' (got "
                         f"'{type(x).__name__}'). Convert it first")
-    if not x.is_floating_point():
+    if not (x.is_floating_point() or x.is_complex()):
         raise ValueError(f"'x' must hold floating-point features (got "
                          f"{x.dtype}). Call '.float()' on it")
     if not -x.dim() <= node_dim < x.dim() - 1 or node_dim == -1:
