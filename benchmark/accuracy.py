@@ -6,10 +6,10 @@ idle for the tables of times.
 """
 import argparse
 
-from accuracy_parts.runs import Runner
-from accuracy_parts.tables import TABLES
-from harness import cli, datasets, outputs, pages, workers
-from harness.cli import one_of
+from accuracy.runs import Runner
+from accuracy.tables import TABLES
+from common import cli, datasets, outputs, pages, workers
+from common.cli import one_of
 
 QUICK_TABLES = ('untuned', 'ablation', 'untuned_times')
 
@@ -28,7 +28,7 @@ def main() -> None:
     args = outputs.parse(parser)
 
     limits = {'epochs': 2, 'max_runs': 2} if args.quick else {}
-    runner = Runner(args.root, args.out / 'accuracy', args.device, args.jobs,
+    runner = Runner(args.root, args.out, args.device, args.jobs,
                     **limits)
     names = list(dict.fromkeys(
         args.dataset or (['Texas'] if args.quick else datasets.DATASETS)))

@@ -12,10 +12,12 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from harness import cli, datasets, files, pages, training, tuned
-from harness.cli import number, one_of
-from harness.models import MODELS, settings_for
-from harness.settings import Settings
+from accuracy import tuned
+from common import cli, datasets, files, training
+from common.cli import number, one_of
+from common.models import MODELS, settings_for
+from common.settings import Settings
+from common.store import OURS
 from torch_geometric_tgcn.transforms import MATRIX_NAMES
 
 DEFAULT_MODELS = ['gcn', 'type1', 'type2', 'type3', 'type4']
@@ -59,7 +61,7 @@ def parse_arguments() -> argparse.Namespace:
             f'--{name}', type=kind,
             help=text if default is None else f'{text} (default: {default})')
     parser.add_argument(
-        '--tuned', nargs='?', const=pages.RESULTS, type=cli.path,
+        '--tuned', nargs='?', const=OURS, type=cli.path,
         metavar='FOLDER', help="start from the best settings of tune.py: the "
         "committed ones, or those in its --out FOLDER")
     parser.add_argument('--runs', type=number(int, 1), default=3,

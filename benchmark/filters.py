@@ -17,7 +17,8 @@ from torch_geometric.utils import (
     to_scipy_sparse_matrix,
 )
 
-from harness import cli, files, generated, outputs, pages, plots, timing
+from common import cli, files, generated, outputs, pages, plots, timing
+from common.store import locate
 from torch_geometric_tgcn import spectral
 
 EXPANSIONS = {'Taylor': spectral.taylor_filter,
@@ -112,7 +113,7 @@ def main() -> None:
                args.figures / 'filters.png')
     nodes = 500 if args.quick else args.nodes
     rows = race(nodes, turns=1 if args.quick else 5)
-    files.write_json(args.out / 'filters.json', {
+    files.write_json(locate(args.out, 'spectral', 'filters.json'), {
         'format': 1, 'nodes': nodes, 'threads': torch.get_num_threads(),
         'hardware': timing.hardware(), 'rows': rows,
         'versions': {**files.versions(), 'pygsp': pygsp.__version__}})

@@ -4,11 +4,11 @@ Each result is stored as it comes, so a stopped command resumes.
 """
 import argparse
 
-from harness import cli, outputs, plots
-from harness.cli import number, one_of
-from reproduction import causes, figures, tables
-from reproduction.published import DATASETS
-from reproduction.study import Study
+from common import cli, outputs, plots
+from common.cli import number, one_of
+from paper import causes, figures, tables
+from paper.published import DATASETS
+from paper.study import Study
 
 # Each experiment, with the data sets that the paper runs it on.
 EXPERIMENTS = {
@@ -36,7 +36,7 @@ def main() -> None:
     cli.add_root(parser)
     args = outputs.parse(parser)
 
-    study = Study(args.root, args.out / 'paper',
+    study = Study(args.root, args.out,
                   args.runs or (1 if args.quick else 10),
                   epochs=2 if args.quick else None)
     names = args.experiment or EXPERIMENTS

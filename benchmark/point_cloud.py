@@ -14,13 +14,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from harness import cli, datasets, outputs, plots
-from harness.cli import number
-from harness.intervals import difference
-from harness.pages import markdown
-from harness.store import Store
-from reproduction import published, segmenters
-from reproduction.segmenters import SEGMENTERS
+from common import cli, datasets, outputs, plots
+from common.cli import number
+from common.intervals import difference
+from common.pages import markdown
+from common.store import Store, open_store
+from paper import published, segmenters
+from paper.segmenters import SEGMENTERS
 
 Scores = dict[str, dict[str, list[float]]]  # By method, and then by category.
 PICTURED = ('Type-2, random_walk', 'GCN', 'Spectral clustering', 'PointNet')
@@ -108,7 +108,7 @@ def main() -> None:
     if args.quick:
         clouds = dict(list(clouds.items())[:1])
     epochs = 2 if args.quick else 200
-    store = Store(args.out / 'point_cloud.jsonl')
+    store = open_store(args.out, 'paper', 'point_cloud.jsonl')
     scores: Scores = {method: defaultdict(list) for method in SEGMENTERS}
     jobs = [(name, seed, cloud) for name, group in clouds.items()
             for seed, cloud in enumerate(group)]

@@ -14,10 +14,10 @@ from torch_geometric.loader import NeighborLoader
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 from tqdm import tqdm
 
-from harness import cli, datasets, intervals, models, outputs, pages, training
-from harness.cli import UsageError, number, one_of
-from harness.settings import Settings
-from harness.store import Record, Store
+from common import cli, datasets, intervals, models, outputs, pages, training
+from common.cli import UsageError, number, one_of
+from common.settings import Settings
+from common.store import Record, open_store
 from torch_geometric_tgcn import train, transforms
 
 BATCH_SIZE = 256
@@ -75,7 +75,7 @@ def main() -> None:
                         help='runs of each row (default: 5)')
     cli.add_root(parser)
     args = outputs.parse(parser)
-    store = Store(args.out / 'sampling.jsonl')
+    store = open_store(args.out, 'scale', 'sampling.jsonl')
     whole = Settings(args.dataset, 'type2', epochs=2 if args.quick else 200)
     sampled = replace(whole, options={'normalize': False})
 

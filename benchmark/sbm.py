@@ -16,14 +16,14 @@ from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from tqdm import tqdm
 
-from harness import cli, outputs
-from harness.cli import number
-from harness.intervals import difference, spread
-from harness.pages import markdown
-from harness.store import Record, Store
-from reproduction import published, sbm_models
-from reproduction.sbm_graphs import TASKS, generate
-from reproduction.sbm_models import CONVS, Network
+from common import cli, outputs
+from common.cli import number
+from common.intervals import difference, spread
+from common.pages import markdown
+from common.store import Record, open_store
+from paper import published, sbm_models
+from paper.sbm_graphs import TASKS, generate
+from paper.sbm_models import CONVS, Network
 
 BATCH_SIZE = 4
 LR = 0.005
@@ -99,7 +99,7 @@ def main() -> None:
         args.graphs, args.epochs, args.runs = 10, 1, 1
 
     warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
-    store, results = Store(args.out / 'sbm.jsonl'), {}
+    store, results = open_store(args.out, 'paper', 'sbm.jsonl'), {}
     fixed = {'batch_size': BATCH_SIZE, 'lr': LR, 'layers': sbm_models.LAYERS,
              'parameters': sbm_models.PARAMETERS}
     jobs = list(itertools.product(range(args.runs), TASKS, CONVS))

@@ -13,10 +13,10 @@ import torch
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 from tqdm import tqdm
 
-from harness import cli, outputs, pages
-from harness.cli import UsageError, number, one_of
-from harness.store import Record, Store
-from scaling import cases, graphs, process, report
+from common import cli, outputs, pages
+from common.cli import UsageError, number, one_of
+from common.store import Record, open_store
+from scale import cases, graphs, process, report
 
 MILLIONS = (1.2, 12, 120)
 
@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(source: int | str, args: argparse.Namespace,
             folder: Path) -> report.Column:
-    store = Store(args.out / 'scale.jsonl')
+    store = open_store(args.out, 'scale', 'scale.jsonl')
 
     @cache
     def graph() -> Record:

@@ -13,8 +13,8 @@ from torch_geometric.utils import (
     to_undirected,
 )
 
-from harness import cli, datasets, outputs, pages, plots, training
-from harness.settings import Settings
+from common import cli, datasets, outputs, pages, plots, training
+from common.settings import Settings
 from torch_geometric_tgcn import TaylorProp, spectral, train
 from torch_geometric_tgcn.nn import Dropout, SparseInputLinear
 

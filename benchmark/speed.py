@@ -9,10 +9,11 @@ import warnings
 import torch
 from tqdm import tqdm
 
-from harness import cli, files, pages, timing
-from harness.cli import UsageError, number, one_of
-from speed_parts import cases, report
-from speed_parts.contest import GRAPHS, Bench
+from common import cli, files, pages, timing
+from common.cli import UsageError, number, one_of
+from common.store import locate
+from speed import cases, report
+from speed.contest import GRAPHS, Bench
 
 CASES = ('layer', *cases.CASES)
 NEED_NO_DATA = ('layer', 'tagconv', 'appnp', 'new_graph', 'learned_weights',
@@ -72,6 +73,9 @@ def measure(args: argparse.Namespace) -> list[report.Record]:
 def main() -> None:
     args = parse_arguments()
     if args.publish:
+        if not args.publish.exists():  # It may name ours.
+            args.publish = locate(args.publish.parent, 'speed',
+                                  args.publish.name)
         try:
             records = json.loads(args.publish.read_bytes())['records']
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -5,10 +5,10 @@ settings with ``citation.py --tuned``.
 """
 import argparse
 
-from harness import cli, datasets, outputs, pages, tuned, workers
-from harness.cli import number, one_of
-from tuning import spaces
-from tuning.search import Search
+from accuracy import spaces, tuned
+from accuracy.search import Search
+from common import cli, datasets, outputs, pages, workers
+from common.cli import number, one_of
 
 TRIALS = 30
 # A trial on these takes several times as long as one on Cora.

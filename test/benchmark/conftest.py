@@ -1,10 +1,10 @@
-import importlib
+import runpy
 import sys
 
 import pytest
 import torch
 
-from harness import cli
+from common import cli
 
 
 @pytest.fixture
@@ -12,7 +12,9 @@ def run(monkeypatch, capsys):
     """Runs a script in this process, and returns what it printed."""
     def call(script, *arguments):
         monkeypatch.setattr(sys, 'argv', [script, *map(str, arguments)])
-        cli.run(importlib.import_module(script).main)
+        # By its path, as an import would find the folder of the same name.
+        runpy.run_path(str(cli.REPOSITORY / 'benchmark' / f'{script}.py'),
+                       run_name='__main__')
         return capsys.readouterr().out
 
     yield call

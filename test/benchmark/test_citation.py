@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch_geometric.utils import is_undirected
 
-from harness import cli, datasets, training
-from harness.models import MODELS
-from harness.settings import Settings
+from common import cli, datasets, training
+from common.models import MODELS
+from common.settings import Settings
 
 
 @pytest.fixture

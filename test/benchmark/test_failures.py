@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import cli, files, workers
-from harness.store import Store
+from common import cli, files, workers
+from common.store import Store
 
 
 def test_writers_that_share_only_the_results_lose_none(tmp_path, monkeypatch):

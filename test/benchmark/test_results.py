@@ -1,21 +1,22 @@
 """The committed results still open, and the manual shows them."""
 import re
+import runpy
 
 import pytest
-from paper import EXPERIMENTS
 
-from harness import pages
-from harness.store import Store
-from reproduction.study import Study
+from common import pages
+from common.store import OURS, Store
+from paper.study import Study
 
 
 @pytest.mark.parametrize('name', ['table3', 'table4', 'table6', 'table7',
                                   'shift'])
 def test_the_manual_shows_the_stored_results(name, monkeypatch, tmp_path):
-    monkeypatch.setattr('harness.training.prepare', None)
-    experiment, datasets = EXPERIMENTS[name]
+    monkeypatch.setattr('common.training.prepare', None)
+    experiment, datasets = runpy.run_path(
+        str(OURS.parent / 'paper.py'))['EXPERIMENTS'][name]
     page = (pages.DOCS / 'reproduction.md').read_text(encoding='utf-8')
-    study = Study(tmp_path, pages.RESULTS / 'paper', 10)
+    study = Study(tmp_path, OURS, 10)
     for table in experiment(study, datasets).values():
         assert table in page
 

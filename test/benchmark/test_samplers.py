@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from sampling import on_samples
 
-from harness import pages
-from harness.settings import Settings
-from harness.store import Store
+from common.settings import Settings
+from common.store import OURS, open_store
 
 
 def test_training_on_samples_learns(torch_sparse, tmp_path):
@@ -18,7 +17,7 @@ def test_training_on_samples_learns(torch_sparse, tmp_path):
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')
 def test_the_sampling_case_of_scale(torch_sparse, tmp_path):
-    from scaling import cases
+    from scale import cases
     cases.write_graph(5000, tmp_path, tmp_path)
     result = cases.sampling(tmp_path)
     assert result['batches'] == 1
@@ -26,7 +25,7 @@ def test_the_sampling_case_of_scale(torch_sparse, tmp_path):
 
 
 def test_stored_sampling_is_within_a_point_of_the_whole_graph():
-    stored = Store(pages.RESULTS / 'sampling.jsonl').items()
+    stored = open_store(OURS, 'scale', 'sampling.jsonl').items()
     whole, sampled = (np.mean([result['test'] for settings, result in stored
                                if settings['sampler'] == sampler])
                       for sampler in ([], [10, True]))

@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch_geometric.utils import coalesce, homophily, is_undirected
 
-from harness.cli import UsageError
+from common.cli import UsageError
 
 pytest.importorskip('resource')
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')
 
-from scaling import graphs, process, report  # noqa: E402
+from scale import graphs, process, report  # noqa: E402
 
 
 @pytest.fixture

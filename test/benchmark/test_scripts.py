@@ -7,11 +7,11 @@ import pytest
 import torch
 from scipy import stats
 
-from harness import cli, intervals, timing
-from harness.settings import Settings
-from harness.store import Store
-from reproduction import sbm_graphs, tables
-from speed_parts.contest import Bench, Contender
+from common import cli, intervals, timing
+from common.settings import Settings
+from common.store import Store
+from paper import sbm_graphs, tables
+from speed.contest import Bench, Contender
 
 
 def test_paper(run, real_data, tmp_path, monkeypatch):
@@ -19,7 +19,7 @@ def test_paper(run, real_data, tmp_path, monkeypatch):
     out = run('paper', '--quick', '--out', tmp_path)
     assert 'Geom-GCN-I (quoted)' in out
     assert len(list(tmp_path.glob('figure?.png'))) == 3
-    monkeypatch.setattr('harness.training.prepare',
+    monkeypatch.setattr('common.training.prepare',
                         None)  # Nothing runs again.
     assert run('paper', 'table3', 'table5', '--quick', '--out',
                tmp_path).split('table5')[0] in out

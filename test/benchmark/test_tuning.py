@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import pages, training, tuned
-from harness.models import settings_for
-from harness.settings import Settings
+from accuracy import spaces, tuned
+from common import training
+from common.models import settings_for
+from common.settings import Settings
+from common.store import OURS
 from reference import assert_near
 from torch_geometric_tgcn import TaylorNet
-from tuning import spaces
 
 
 def outcomes(folder, model, stage='trial'):
@@ -110,11 +111,11 @@ def test_says_that_there_are_no_tuned_settings(run, arguments):
 
 @pytest.mark.parametrize('task', tuned.TASKS)
 def test_the_committed_searches_are_equally_long(task):
-    counts = {len(tuned.trials(pages.RESULTS, *task, model))
+    counts = {len(tuned.trials(OURS, *task, model))
               for model in spaces.OWN}
     assert len(counts) == 1 < counts.pop()
     for model in spaces.OWN:
-        assert len(tuned.trials(pages.RESULTS, *task, model, 'finalist')) == 3
+        assert len(tuned.trials(OURS, *task, model, 'finalist')) == 3
 
 
 @pytest.mark.parametrize('model, K', [('gcn', 2), ('appnp', 2), ('gcnii', 2),

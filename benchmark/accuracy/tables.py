@@ -1,0 +1,173 @@
+"""The tables of the manual's page on accuracy."""
+from collections.abc import Sequence
+from dataclasses import replace
+
+from common import datasets
+from common.cli import UsageError
+from common.intervals import difference, spread
+from common.models import settings_for
+from common.pages import markdown
+from common.settings import Settings
+
+from . import tuned
+from .runs import Runner
+
+RUNS, CHOICE_RUNS = 10, 2
+WIDTH = 64
+BASELINES = {'mlp': 'MLP', 'gcn': 'GCN'}
+TUNED = {**BASELINES, 'gat': 'GAT', 'appnp': 'APPNP', 'gcnii': 'GCNII',
+         'cheb': '`ChebConv`', 'taylornet': 'TaylorNet'}
+
+# The data set, its split, and the number of runs.
+ABLATED = (('Cora', 'public', 5), ('CiteSeer', 'public', 5),
+           ('PubMed', 'geom-gcn', 1), ('Texas', 'geom-gcn', 10),
+           ('Wisconsin', 'geom-gcn', 10), ('Minesweeper', 'geom-gcn', 1))
+# Each row's changes to the settings, and its edit of the model.
+ABLATIONS = {
+    'TaylorNet': ({}, None),
+    "start at `APPNP`'s filter": ({'options': {'teleport': 0.1}}, None),
+    'a tenth of the step size': ({'options': {'theta_scale': 0.1}}, None),
+    'the `"gcn"` matrix': ({'matrix': 'gcn'}, None),
+    'K = 2': ({'K': 2}, None),
+    'no hidden filter': ({}, 'no_hidden_filter'),
+    'no feature scale': ({}, 'no_feature_scale'),
+    'ReLU': ({}, 'relu'),
+    'a filter for each class': ({}, 'filter_for_each_class'),
+    'the Chebyshev basis': ({}, 'chebyshev_basis'),
+    'dropout before the filter': ({}, 'dropout_before_filter'),
+    'layer normalisation': ({}, 'layer_norm'),
+    'a residual block': ({}, 'residual_block'),
+    'an adaptive β': ({}, 'adaptive_beta'),
+    'directed edges, as given': ({'directed': True}, None),
+    'a term for each direction': ({'directed': True}, 'both_directions'),
+}
+DIRECTED = ('Texas', 'Wisconsin')
+
+
+def untuned(runner: Runner, names: Sequence[str]) -> str:
+    tasks = [(name, split) for split in ('public', 'geom-gcn', 'random')
+             for name in names if split in datasets.splits_of(name)]
+    models = (*BASELINES, 'taylornet')
+    plan = {(name, split, model): settings_for(name, model, split,
+                                               hidden=WIDTH)
+            for name, split in tasks for model in models}
+    plan |= _in_the_better_units(runner, {
+        cell: settings for cell, settings in plan.items()
+        if settings.model in BASELINES})
+    scores = runner.scores({cell: runner.repeat(settings, RUNS)
+                            for cell, settings in plan.items()}, 'test')
+
+    rows = []
+    for task in tasks:
+        *baselines, ours = (scores[(*task, model)] for model in models)
+        rows.append([*task, *map(spread, [*baselines, ours]),
+                     difference(ours, max(baselines, key=sum))])
+    return markdown(['Graph', 'Split', *BASELINES.values(), 'TaylorNet',
+                     'Over the better one (95% interval)'], rows)
+
+
+def _in_the_better_units(
+        runner: Runner, plan: dict[tuple, Settings]) -> dict[tuple, Settings]:
+    """Rescales a baseline's features where validation nodes favour it."""
+    choices = {(cell, rescale): replace(settings, options={'rescale': rescale})
+               for cell, settings in plan.items() for rescale in (False, True)}
+    scores = runner.scores({
+        choice: runner.repeat(settings, CHOICE_RUNS, for_choice=True)
+        for choice, settings in choices.items()}, 'val')
+    return {cell: choices[cell, bool(scores[cell, True].mean() >
+                                     scores[cell, False].mean())]
+            for cell in plan}
+
+
+def untuned_times(runner: Runner, names: Sequence[str]) -> str:
+    rows = []
+    for name in names:
+        ours = settings_for(name, 'taylornet', 'random', hidden=WIDTH)
+        times = runner.epoch_times([
+            settings_for(name, 'mlp', 'random', hidden=WIDTH),
+            settings_for(name, 'gcn_sparse', 'random', hidden=WIDTH),
+            settings_for(name, 'appnp', 'random', hidden=WIDTH,
+                         options={'K': ours.K}), ours])
+        rows.append([name, *map(_milliseconds, times),
+                     f'{times[-1] / times[-2]:.2f}'])
+    return markdown(['Graph', *BASELINES.values(), 'APPNP', 'TaylorNet',
+                     'TaylorNet / APPNP'], rows)
+
+
+def _among(tasks: Sequence[tuple], names: Sequence[str]) -> list[tuple]:
+    found = [task for task in tasks if task[0] in names]
+    if not found:
+        known = dict.fromkeys(task[0] for task in tasks)
+        raise UsageError(f"this table has only {', '.join(known)}")
+    return found
+
+
+def _best(runner: Runner, names: Sequence[str]) -> dict[tuple, list]:
+    return {task: [tuned.best_settings(*task, model, runner.out)
+                   for model in TUNED]
+            for task in _among(tuned.TASKS, names)}
+
+
+def tuned_accuracy(runner: Runner, names: Sequence[str]) -> str:
+    best = _best(runner, names)
+    scores = runner.scores({
+        (*task, settings.model): runner.repeat(settings, RUNS)
+        for task, plan in best.items() for settings in plan}, 'test')
+
+    rows = []
+    for task in best:
+        cells = [scores[(*task, model)] for model in TUNED]
+        highest = max(round(cell.mean(), 1) for cell in cells)
+        counts = {len(tuned.trials(runner.out, *task, model))
+                  for model in TUNED}
+        trials = ' to '.join(map(str, sorted({min(counts), max(counts)})))
+        rows.append([*task, trials, *(
+            f'**{spread(cell)}**' if round(cell.mean(), 1) == highest else
+            spread(cell) for cell in cells)])
+    return markdown(['Graph', 'Split', 'Trials', *TUNED.values()], rows)
+
+
+def tuned_times(runner: Runner, names: Sequence[str]) -> str:
+    rows = []
+    for task, plan in _best(runner, names).items():
+        plan = [replace(settings, model='gcn_sparse')
+                if settings.model == 'gcn' else settings for settings in plan]
+        rows.append([*task, *map(_milliseconds, runner.epoch_times(plan))])
+    return markdown(['Graph', 'Split', *TUNED.values()], rows)
+
+
+def ablation(runner: Runner, names: Sequence[str]) -> str:
+    tasks = _among(ABLATED, names)
+    scores = runner.scores({
+        (label, name): runner.repeat(
+            settings_for(name, 'taylornet', split, **changes), count,
+            for_choice=True, edit=edit)
+        for label, (changes, edit) in ABLATIONS.items()
+        for name, split, count in tasks
+        if name in DIRECTED or not changes.get('directed')}, 'val')
+
+    def cell(label: str, name: str) -> str:
+        if (label, name) not in scores:
+            return ''
+        own, base = scores[label, name], scores['TaylorNet', name]
+        if label == 'TaylorNet':
+            return f'{own.mean():.1f}'
+        return f'{round((own - base).mean(), 1) + 0.0:+.1f}'
+
+    return markdown(
+        ['Change', *(f'{name} ({count})' for name, _, count in tasks)],
+        ([label, *(cell(label, name) for name, _, _ in tasks)]
+         for label in ABLATIONS))
+
+
+def _milliseconds(value: float) -> str:
+    return f'{value:.1f}' if value < 100 else f'{value:.0f}'
+
+
+TABLES = {
+    'untuned': untuned,
+    'tuned': tuned_accuracy,
+    'ablation': ablation,
+    'untuned_times': untuned_times,
+    'tuned_times': tuned_times,
+}
