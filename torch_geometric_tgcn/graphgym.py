@@ -12,6 +12,7 @@ from torch_geometric.graphgym.config import cfg
 from torch_geometric.graphgym.models.layer import LayerConfig
 
 from . import nn
+from .matrices.writer import refuse_second_normalisation
 
 try:
     from yacs.config import CfgNode
@@ -47,6 +48,8 @@ class GraphGymLayer(torch.nn.Module):
         self.model = _build(layer, layer_config)
 
     def forward(self, batch: Data) -> Data:
+        refuse_second_normalisation(self.model, batch,
+                                    "GraphGym (see 'tgcn.normalize')")
         inputs = {}
         if getattr(self.model, 'num_nodes', None) is not None:
             inputs['n_id'] = batch.get('n_id')

@@ -10,6 +10,7 @@ import pytest
 from torch_geometric.data import Data
 
 from reference import assert_near, awkward_graph, expected
+from torch_geometric_tgcn.transforms import GCNMatrix
 
 pytest.importorskip('yacs')
 EXAMPLE = Path(__file__).parents[2] / 'examples' / 'graphgym'
@@ -46,6 +47,18 @@ def test_layers_follow_the_options(cfg, name):
     out = wrapper(Data(x=x, edge_index=edge_index, edge_weight=edge_weight))
     assert_near(out.x, expected(layer, x, edge_index, edge_weight,
                                 'laplacian'))
+
+
+@pytest.mark.parametrize('name', ['taylorconv', 'adaptivetaylorconv'])
+def test_a_batch_that_holds_the_matrix(cfg, name):
+    x, edge_index, edge_weight = awkward_graph()
+    batch = GCNMatrix()(Data(x, edge_index, edge_weight=edge_weight))
+    with pytest.raises(ValueError, match='tgcn.normalize.*normalise again'):
+        build(name)(batch)
+    cfg.merge_from_list(['tgcn.normalize', False, 'tgcn.shift', 0.4])
+    wrapper = build(name)
+    assert_near(wrapper(batch).x,
+                expected(wrapper.model, x, edge_index, edge_weight, 'gcn'))
 
 
 def test_missing_options_are_named(cfg):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch_geometric import EdgeIndex
+from torch_geometric import EdgeIndex, nn
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.transforms import Compose, GCNNorm, ToUndirected
 
@@ -16,6 +16,7 @@ from reference import (
 )
 from torch_geometric_tgcn import TaylorConv
 from torch_geometric_tgcn import transforms as T
+from torch_geometric_tgcn.matrices.writer import refuse_second_normalisation
 
 TRANSFORMS = {
     'gcn': T.GCNMatrix(),
@@ -198,3 +199,48 @@ def test_own_matrix_is_reset():
     layer.matrix.stay = 9
     layer.reset_parameters()
     assert layer.matrix.stay == 0.5
+
+
+def test_a_second_transform_has_to_be_meant(matrix, data):
+    ready = T.GCNMatrix()(data)
+    with pytest.raises(ValueError, match='normalise again.*data.diagonal'):
+        TRANSFORMS[matrix](ready)
+    del ready.diagonal
+    out = TRANSFORMS[matrix](ready)
+    assert_near(adjacency(out.edge_index, out.edge_weight, 6),
+                dense_matrix(matrix, ready.edge_index, ready.edge_weight, 6))
+
+
+@pytest.mark.parametrize('layer', [TaylorConv, nn.GCNConv, nn.SGConv])
+def test_layers_that_would_normalise_again_are_named(data, layer):
+    model = torch.nn.ModuleList([
+        TaylorConv(3, 3, normalize=False), nn.GCNConv(3, 3, normalize=False),
+        nn.SAGEConv(3, 3, normalize=True)])
+    refuse_second_normalisation(model, T.GCNMatrix()(data), 'a test')
+    model.append(layer(3, 3))
+    refuse_second_normalisation(model, data, 'a test')
+    with pytest.raises(ValueError, match=f"'{layer.__name__}' in a test"):
+        refuse_second_normalisation(model, T.GCNMatrix()(data), 'a test')
+
+
+@pytest.mark.parametrize('transform', [T.GCNMatrix(), T.PrecomputePowers(1)])
+def test_one_column_of_edge_attr_is_not_passed_over(data, transform):
+    data.edge_attr = data.pop('edge_weight')[:, None]
+    with pytest.raises(ValueError, match='whether these are weights'):
+        transform(data)
+    data.edge_weight = data.edge_attr
+    assert torch.equal(transform(data).edge_attr[:10], data.edge_attr)
+
+
+@pytest.mark.filterwarnings('ignore:Unable to accurately infer')
+def test_a_stray_index_is_refused(matrix):
+    with pytest.raises(ValueError, match='1000000000.*num_nodes'):
+        TRANSFORMS[matrix](Data(edge_index=torch.tensor([[0], [10**9]])))
+
+
+def test_many_isolated_nodes_can_be_stated():
+    count = 2 * 10**6
+    edge_index = torch.tensor([[0], [count - 1]])
+    for size in ({'num_nodes': count}, {'x': torch.empty(count, 0)}):
+        out = T.RandomWalkMatrix()(Data(edge_index=edge_index, **size))
+        assert len(out.degree) == count

@@ -3,15 +3,20 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch_geometric import nn
 from torch_geometric.data import Data
 from torch_geometric.typing import Adj, OptTensor
 
-from .checks import check_indices, check_matrix, read_graph
+from .checks import check_indices, check_matrix, implied_num_nodes, read_graph
 from .degree import row_sums
 from .formats import working_dtype
 
 if TYPE_CHECKING:
     from .base import RepresentingMatrix
+
+# PyG's layers that normalise the graph with no option to say so.
+ALWAYS_NORMALIZE = (nn.ARMAConv, nn.ChebConv, nn.MixHopConv, nn.SGConv,
+                    nn.SSGConv)
 
 
 def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
@@ -23,8 +28,13 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     if data.edge_index is None or 'adj_t' in data:
         raise ValueError(f"{name} needs the graph as 'data.edge_index' alone."
                          f" Apply it before 'ToSparseTensor'")
+    if holds_matrix(data):
+        raise _second_normalisation(name, "Apply one matrix transform only")
+    refuse_unclear_weights(data, name)
 
     num_nodes = data.num_nodes
+    if 'num_nodes' not in data and not data.node_attrs():
+        implied_num_nodes(data.edge_index)  # Refuses a stray index.
     edges, weight = read_graph(data.edge_index, data.edge_weight, num_nodes,
                                weight_dtype(data))
     edge_index, value, diagonal = matrix.weights(edges, weight, num_nodes)
@@ -70,12 +80,48 @@ def holds_matrix(data: Data) -> bool:
     return 'diagonal' in data and 'num_entries' in data
 
 
+def refuse_second_normalisation(model: torch.nn.Module, data: Data,
+                                reader: str) -> None:
+    """Raises if the graph holds P, and a layer would take it for A."""
+    if not holds_matrix(data):
+        return
+    for layer in model.modules():
+        # In `SAGEConv`, the option is about the output.
+        if isinstance(layer, ALWAYS_NORMALIZE) or (
+                isinstance(layer, nn.MessagePassing)
+                and not isinstance(layer, nn.SAGEConv)
+                and getattr(layer, 'normalize', False)):
+            raise _second_normalisation(
+                f"'{type(layer).__name__}' in {reader}",
+                "Set 'normalize=False', or leave the transform out")
+
+
+def _second_normalisation(subject: str, mend: str) -> ValueError:
+    return ValueError(
+        f"A transform has already written a matrix into these edges, which "
+        f"{subject} would normalise again. {mend}. To take that matrix as a "
+        f"new graph, delete 'data.diagonal'")
+
+
+def refuse_unclear_weights(data: Data, reader: str) -> None:
+    """PyG's data sets keep weights in ``edge_attr``, and features too."""
+    attr = data.edge_attr
+    if (data.edge_weight is None and isinstance(attr, Tensor)
+            and attr.shape[1:] in ((), (1, )) and (attr != 1).any()):
+        raise ValueError(
+            f"'data.edge_attr' has one value for each edge, and {reader} "
+            f"cannot tell whether these are weights. If so, set "
+            f"'data.edge_weight = data.edge_attr'. If not, delete or rename "
+            f"it, or set 'data.edge_weight' to ones")
+
+
 def graph_of(data: Data, reader: str) -> tuple[Adj, OptTensor]:
     """The graph and its weights, as a layer takes them."""
     if data.x is None or (data.edge_index is None and 'adj_t' not in data):
         raise ValueError(f"{reader} needs 'data.x', and a graph as "
                          f"'data.edge_index' or 'data.adj_t'")
     if 'adj_t' not in data:
+        refuse_unclear_weights(data, reader)
         return data.edge_index, data.edge_weight
     # `ToSparseTensor` may leave a copy of the edges and their weights.
     return data.adj_t, data.edge_weight if data.edge_index is None else None
