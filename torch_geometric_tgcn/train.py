@@ -1,5 +1,7 @@
 """Fits one node classifier on one split."""
 import copy
+import inspect
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
+from torch_geometric.typing import Adj
+
+from .matrices.formats import working_dtype
+from .matrices.writer import (
+    holds_matrix,
+    refuse_second_normalisation,
+    refuse_unclear_weights,
+)
 
 __all__ = ['History', 'accuracy', 'fit', 'roc_auc']
 
@@ -26,7 +36,8 @@ class History:
         val_loss: The loss on the validation nodes.
         step_seconds: The time of the training step, without the evaluation.
         best_epoch: The index of the epoch whose weights were kept.
-        test_score: The kept weights' metric on the test nodes, if any.
+        test_score: The kept weights' metric on the test nodes, if any has a
+            label.
     """
     loss: list[float] = field(default_factory=list)
     train_score: list[float] = field(default_factory=list)
@@ -43,17 +54,30 @@ class History:
 
 
 def accuracy(logits: Tensor, y: Tensor) -> float:
-    """The share of nodes whose largest logit is their class."""
-    return int((logits.argmax(dim=-1) == y).sum()) / y.numel()
+    """The share of labelled nodes whose largest logit is their class.
+
+    A negative label means none. A NaN among the logits gives NaN.
+    """
+    logits, y = _labelled(logits, y)
+    if logits.isnan().any():
+        return math.nan
+    return int((logits.argmax(dim=1) == y).sum()) / len(y)
 
 
 def roc_auc(logits: Tensor, y: Tensor) -> float:
-    """The area under the ROC curve, for two classes."""
-    margin = logits[:, -1] - logits[:, 0]
-    negative, positive = margin[y == 0].sort().values, margin[y == 1]
-    if logits.size(1) != 2 or not len(negative) or not len(positive):
+    """The area under the ROC curve, for the classes 0 and 1.
+
+    A negative label means none. A NaN among the logits gives NaN.
+    """
+    logits, y = _labelled(logits, y)
+    if logits.size(1) != 2 or y.all() or not y.any():
         raise ValueError("ROC AUC needs two logits for each node, and nodes "
-                         "of both classes")
+                         "of both the classes 0 and 1")
+    # A difference in 16 bits would round distinct margins into ties.
+    margin = logits.to(working_dtype(logits)).diff().flatten()
+    if margin.isnan().any():
+        return math.nan
+    negative, positive = margin[y == 0].sort().values, margin[y == 1]
     # The mean of the two ranks counts a tie as half.
     wins = (torch.searchsorted(negative, positive) +
             torch.searchsorted(negative, positive, right=True))
@@ -76,12 +100,14 @@ def fit(
     """Trains with Adam and cross-entropy, on the whole graph at once.
 
     The model ends in evaluation mode, with the weights of the best validation
-    epoch; the lower validation loss settles a tie. Test labels are read once,
-    after that choice. The defaults are the paper's.
+    epoch; the lower validation loss settles a tie. Test nodes are scored once,
+    after that choice. A node with a negative label counts in no loss and no
+    score. The defaults are the paper's.
 
     Args:
         model: Called as :obj:`model(x, edge_index)`, with
-            :obj:`edge_weight=` if the data has it. If it has a method
+            :obj:`edge_weight=` if the data has it, and :obj:`degree=` if it
+            takes that and a matrix transform stored it. If it has a method
             :obj:`parameter_groups(lr, weight_decay)`, Adam gets those groups.
         data: Holds :obj:`x`, :obj:`y`, :obj:`edge_index` or :obj:`adj_t`,
             :obj:`train_mask`, :obj:`val_mask` and optionally :obj:`test_mask`.
@@ -92,25 +118,25 @@ def fit(
         patience: Stops after this many epochs with no new best.
         metric: Maps logits and labels to a score. Higher is better.
         on_epoch: Called with the history after each epoch.
-        **inputs: Further arguments of the model, such as :obj:`degree`.
+        **inputs: Further arguments of the model, such as :obj:`n_id`.
     """
     if epochs < 1:
         raise ValueError(f"'epochs' must be at least 1 (got {epochs})")
-    train, val = (_nodes(data, name, split) for name in ('train', 'val'))
-    has_test = 'test_mask' in data and bool(data.test_mask.any())
-    test = _nodes(data, 'test', split) if has_test else None
+    graph, inputs = _model_inputs(model, data, inputs)
     y = _labels(data)
+    train, val, test = _split(data, y, split)
     y_train, y_val = y[train], y[val]
-    graph = data.edge_index if 'edge_index' in data else data.adj_t
-    if data.edge_weight is not None:
-        inputs.setdefault('edge_weight', data.edge_weight)
 
     def predict() -> Tensor:
         model.eval()
         with torch.no_grad():
             return model(data.x, graph, **inputs)
 
-    predict()  # Gives lazy parameters their shapes.
+    logits = predict()  # Gives lazy parameters their shapes.
+    if logits.dim() != 2 or len(logits) != len(y):
+        raise ValueError(f"The model must return a row of logits for each of "
+                         f"the {len(y)} nodes (got {list(logits.shape)})")
+    _check_classes(y[torch.cat([train, val, test])], logits.size(1))
     optimizer = _adam(model, lr, weight_decay)
     history, best, best_state = History(), (-float('inf'), 0.0), {}
     for epoch in range(epochs):
@@ -137,10 +163,11 @@ def fit(
             break
 
     if not best_state:
-        raise FloatingPointError("No epoch gave finite outputs. Check the "
-                                 "features for NaN, or lower 'lr'")
+        raise FloatingPointError("No epoch gave finite outputs and a score. "
+                                 "Check the features and the metric for NaN, "
+                                 "or lower 'lr'")
     model.load_state_dict(best_state)
-    if test is not None:
+    if len(test) > 0:
         history.test_score = metric(predict()[test], y[test])
     return history
 
@@ -152,6 +179,55 @@ def _adam(model: Any, lr: float, weight_decay: float) -> torch.optim.Adam:
                             fused=True)
 
 
+def _model_inputs(model: torch.nn.Module, data: Data,
+                  given: dict[str, Any]) -> tuple[Adj, dict[str, Any]]:
+    """The graph, and the model's further arguments."""
+    graph = data.get('edge_index', data.get('adj_t'))
+    if data.x is None or graph is None:
+        raise ValueError("'fit' needs 'data.x', and a graph as "
+                         "'data.edge_index' or 'data.adj_t'")
+    refuse_second_normalisation(model, data, "'fit'")
+    if not given.keys() & {'edge_weight', 'edge_attr'}:
+        refuse_unclear_weights(data, "'fit'")
+
+    inputs = dict(given)
+    if data.edge_weight is not None:
+        inputs.setdefault('edge_weight', data.edge_weight)
+    if 'edge_index' not in data and inputs.get('edge_weight') is not None:
+        raise ValueError("'edge_weight' stands beside 'data.adj_t', where "
+                         "PyG's layers ignore it. Store the weights as the "
+                         "matrix's values")
+    if (holds_matrix(data) and 'degree' in data
+            and 'degree' in inspect.signature(model.forward).parameters):
+        inputs.setdefault('degree', data.degree)
+    return graph, inputs
+
+
+def _labelled(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns ``[nodes, classes]`` and ``[nodes]``, without the unlabelled."""
+    rows = logits.shape[:-1]
+    if not rows or y.shape not in (rows, (*rows, 1)):
+        raise ValueError(
+            f"A metric needs a row of logits and one class for each node (got"
+            f" the shapes {list(logits.shape)} and {list(y.shape)})")
+    known = y.flatten() >= 0
+    logits, y = logits.flatten(end_dim=-2)[known], y.flatten()[known]
+    if len(y) == 0:
+        raise ValueError("No node has a label, so there is nothing to score")
+    if y.is_floating_point() and y.frac().any():
+        raise ValueError("The labels must be whole numbers")
+    _check_classes(y, logits.size(1))
+    return logits, y
+
+
+def _check_classes(y: Tensor, num_outputs: int) -> None:
+    if (highest := int(y.max())) >= num_outputs:
+        raise ValueError(
+            f"A node has the label {highest}, but the model has only "
+            f"{num_outputs} outputs. Number the classes from 0 with an output"
+            f" for each, and give unlabelled nodes a negative label")
+
+
 def _labels(data: Data) -> Tensor:
     y = data.y
     if y is None or y.is_floating_point() or y.numel() != data.x.size(0):
@@ -159,15 +235,33 @@ def _labels(data: Data) -> Tensor:
     return y.flatten().long()
 
 
-def _nodes(data: Data, name: str, split: int | None) -> Tensor:
+def _split(data: Data, y: Tensor, split: int | None) -> list[Tensor]:
+    """The labelled training, validation and test nodes."""
+    known = y >= 0
+    train, val = (_mask(data, name, split) for name in ('train', 'val'))
+    test = (_mask(data, 'test', split) if 'test_mask' in data else
+            torch.zeros_like(known))
+    for name, mask in (('train', train), ('val', val)):
+        if not (mask & known).any():
+            raise ValueError(f"'data.{name}_mask' selects no node that has a "
+                             f"label")
+    if (train & ~known).any() and len(y[train & known].unique()) == 1:
+        raise ValueError("A negative label means none, which leaves one class"
+                         " to train on. Turn the classes -1 and 1 into 0 and "
+                         "1")
+    return [(mask & known).nonzero().flatten() for mask in (train, val, test)]
+
+
+def _mask(data: Data, name: str, split: int | None) -> Tensor:
     key = f'{name}_mask'
     if key not in data:
         raise ValueError(f"'data.{key}' is missing. Add masks, for example "
                          f"with PyG's 'RandomNodeSplit'")
-    mask = data[key]
-    if mask.size(0) != data.x.size(0):
-        raise ValueError(f"'data.{key}' has {mask.size(0)} rows, but there "
-                         f"are {data.x.size(0)} nodes. Turn indices into a "
+    mask = torch.as_tensor(data[key], device=data.y.device)
+    if (mask.dim() not in (1, 2) or len(mask) != data.x.size(0)
+            or (mask != mask.bool()).any()):
+        raise ValueError(f"'data.{key}' must hold True or False for each of "
+                         f"the {data.x.size(0)} nodes. Turn indices into a "
                          f"mask with PyG's 'index_to_mask'")
     if mask.dim() == 2:
         if split is None or not 0 <= split < mask.size(1):
@@ -177,6 +271,4 @@ def _nodes(data: Data, name: str, split: int | None) -> Tensor:
     elif split and name == 'train':
         raise ValueError(f"'split={split}' was asked for, but 'data.{key}' "
                          f"holds one split. Drop the option")
-    if not mask.any():
-        raise ValueError(f"'data.{key}' selects no node")
-    return mask.nonzero().flatten()
+    return mask.bool()
