@@ -7,8 +7,20 @@ from ..execution import is_eager, require
 
 def row_sums(edge_index: Tensor, edge_weight: Tensor,
              num_nodes: int) -> Tensor:
-    zeros = edge_weight.new_zeros(num_nodes)
-    return zeros.scatter_add(0, edge_index[1], edge_weight)
+    return node_sums(edge_index[1], edge_weight, num_nodes)
+
+
+def node_sums(node: Tensor, value: Tensor, num_nodes: int) -> Tensor:
+    terms = for_long_sums(value)
+    return terms.new_zeros(num_nodes).scatter_add(0, node,
+                                                  terms).to(value.dtype)
+
+
+def for_long_sums(values: Tensor) -> Tensor:
+    """In float64 where the device has it: float32 stops counting at 2^24."""
+    if values.dtype == torch.float32 and (values.is_cpu or values.is_cuda):
+        return values.double()
+    return values
 
 
 def inverse(degree: Tensor) -> Tensor:

@@ -43,7 +43,8 @@ class GCNMatrix(RepresentingMatrix):
                                   num_nodes)
                 added = added.masked_fill(counts > 0, 0)
 
-        scale = inverse_sqrt(added.scatter_add(0, target, edge_weight))
+        scale = inverse_sqrt(added +
+                             row_sums(edge_index, edge_weight, num_nodes))
         return (edge_index, scale_both_ends(edge_index, edge_weight, scale),
                 added * scale * scale)
 

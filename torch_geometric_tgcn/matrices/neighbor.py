@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from .base import RepresentingMatrix
-from .degree import inverse_sqrt, row_sums
+from .degree import inverse_sqrt, node_sums
 
 
 class NeighborMatrix(RepresentingMatrix):
@@ -21,8 +21,7 @@ class NeighborMatrix(RepresentingMatrix):
                 num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
         source, target = edge_index[0], edge_index[1]
         weight = edge_weight.masked_fill(source == target, 0)
-        received = inverse_sqrt(row_sums(edge_index, weight, num_nodes))
-        sent = inverse_sqrt(
-            weight.new_zeros(num_nodes).scatter_add(0, source, weight))
+        received = inverse_sqrt(node_sums(target, weight, num_nodes))
+        sent = inverse_sqrt(node_sums(source, weight, num_nodes))
         scale = sent.index_select(0, source) * received.index_select(0, target)
         return edge_index, weight * scale, weight.new_zeros(num_nodes)

@@ -1,10 +1,15 @@
 """Sparse matrices in compressed rows, with their transposes."""
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import OptTensor
 
 from .indexing import is_sorted, stable_sort, take
+
+# float32 loses a digit for each tenfold of terms that it adds one by one.
+MAX_RUN = 256
 
 
 def index_dtype(*sizes: int) -> torch.dtype:
@@ -35,6 +40,8 @@ class Csr:
                      diagonal: OptTensor = None) -> 'Csr':
         dtype = index_dtype(*shape, value.numel())
         row, col = row.to(dtype, copy=True), col.to(dtype, copy=True)
+        if not row.is_cpu:
+            return _compress(row, col, value, shape, diagonal, False)
         matrix = _compress(row, col, value, shape, diagonal, is_sorted(row))
         # PyG's usual order of edges gives the transpose with no sort.
         if is_sorted(col):
@@ -45,12 +52,28 @@ class Csr:
     def rows(self) -> Tensor:
         return ptr2index(self.rowptr, output_size=self.col.numel())
 
-    def row_block(self, start: int, end: int) -> 'Csr':
-        """A view of some rows' entries, without the diagonal."""
-        rowptr = self.rowptr[start:end + 1]
-        entries = slice(int(rowptr[0]), int(rowptr[-1]))
-        return Csr(rowptr - entries.start, self.col[entries],
-                   self.value[entries], self.shape[1])
+    @cached_property
+    def runs(self) -> list[Tensor]:
+        """Pointers that sum each row in stages, of short runs each.
+
+        The first points into the entries, and each other into the sums of the
+        stage before. Without a hub, ``rowptr`` is the only one.
+        """
+        stages, ptr = [], self.rowptr
+        while len(ptr) > 1 and ptr.diff().max() > MAX_RUN:
+            counts = (ptr.diff() - 1).clamp(min=0) // MAX_RUN + 1
+            first = torch.cat([ptr[:1], counts.cumsum(0, dtype=ptr.dtype)])
+            row = ptr2index(first)
+            rank = torch.arange(len(row), dtype=ptr.dtype,
+                                device=ptr.device) - first[row]
+            stages.append(torch.cat([ptr[row] + MAX_RUN * rank, ptr[-1:]]))
+            ptr = first
+        return [*stages, ptr]
+
+    @cached_property
+    def has_increasing_columns(self) -> bool:
+        """Whether each row has them, as torch's CSR layout asks."""
+        return bool(((self.col.diff() > 0) | (self.rows().diff() > 0)).all())
 
     def side(self, transposed: bool) -> 'Csr':
         """The matrix, or its transpose, which is built on first use."""
@@ -87,6 +110,14 @@ class FilledCsr(Csr):
             self.entries, pattern.value))
         super().__init__(pattern.rowptr, pattern.col, value, pattern.shape[1])
 
+    @cached_property
+    def runs(self) -> list[Tensor]:
+        return self.pattern.runs
+
+    @cached_property
+    def has_increasing_columns(self) -> bool:
+        return self.pattern.has_increasing_columns
+
     def side(self, transposed: bool) -> Csr:
         if not transposed:
             return self
@@ -104,9 +135,12 @@ def _compress(row: Tensor, col: Tensor, value: Tensor, shape: tuple[int, ...],
               diagonal: OptTensor, kept_order: bool) -> Csr:
     if kept_order:
         value = value.clone(memory_format=torch.contiguous_format)
-    else:
+    elif row.is_cpu:
         row, order = stable_sort(row, shape[0])
         col, value = take(col, order), take(value, order)
+    else:  # cuSPARSE also needs the columns in order.
+        order = (row.long() * shape[1] + col).argsort(stable=True)
+        row, col, value = (take(part, order) for part in (row, col, value))
     rowptr = torch._convert_indices_from_coo_to_csr(
         row, shape[0], out_int32=row.dtype == torch.int32)
     matrix = Csr(rowptr, col, value, shape[1], diagonal)

@@ -11,6 +11,9 @@ from .csr import Csr
 from .memory import is_large, new_matrix
 
 BLOCK_BYTES = 2**22
+# CUDA's kernels for these two count in 32 bits, the first 32 for each entry.
+MAX_ENTRY_DOTS = 2**25
+MAX_DOT = 2**30
 
 
 def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
@@ -36,10 +39,26 @@ def entry_dots(pattern: Csr, left: Tensor, right: Tensor) -> Tensor:
     out = left.new_zeros(pattern.col.numel())
     if out.numel() == 0 or left.size(1) == 0:
         return out
-    dots = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-        left.contiguous(), right.contiguous(), pattern.col,
-        pattern.rowptr[:-1], pattern.rows(), 0)
+    left, right = left.contiguous(), right.contiguous()
+    dots = _joined([
+        torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            left, right, col, pattern.rowptr[:-1], row, 0)
+        for row, col in zip(pattern.rows().split(MAX_ENTRY_DOTS),
+                            pattern.col.split(MAX_ENTRY_DOTS), strict=True)])
     return dots if pattern.kept_order else out.scatter_(0, pattern.value, dots)
+
+
+def dot(left: Tensor, right: Tensor) -> Tensor:
+    """The sum of ``left * right``, with no temporary of their size."""
+    left, right = left.reshape(-1), right.reshape(-1)
+    if left.size(0) <= MAX_DOT:
+        return torch.dot(left, right)
+    return torch.stack(list(map(torch.dot, left.split(MAX_DOT),
+                                right.split(MAX_DOT)))).sum()
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
@@ -49,7 +68,7 @@ def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
     size = max(BLOCK_BYTES // (4 * x.size(1)), 64 * torch.get_num_threads())
     for start in range(0, len(out), size):
         rows = slice(start, start + size)
-        block = _sparse_product(matrix.row_block(start, start + size), x)
+        block = _bag_product(matrix, x, rows)
         if shift is None:
             out[rows] = block
         else:
@@ -61,19 +80,34 @@ def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
 
 
 def _sparse_product(matrix: Csr, x: Tensor) -> Tensor:
-    num_entries = matrix.col.numel()
-    if num_entries == 0 or x.numel() == 0:
+    if matrix.col.numel() == 0 or x.numel() == 0:
         return x.new_zeros(matrix.shape[0], x.size(1))
-    # On a CPU, `embedding_bag` is the faster kernel in float32 only. cuSPARSE
-    # refuses more entries than cells, which parallel edges can cause.
+    # On a CPU, `embedding_bag` is the faster kernel in float32 only.
     if ((x.is_cpu and x.dtype == torch.float32)
-            or num_entries > matrix.shape[0] * matrix.shape[1]):
-        return embedding_bag(matrix.col, x, matrix.rowptr, mode='sum',
-                             per_sample_weights=matrix.value,
-                             include_last_offset=True)
+            or not matrix.has_increasing_columns):
+        return _bag_product(matrix, x)
     with torch.autocast(x.device.type, enabled=False):
         return csr_tensor(matrix.rowptr, matrix.col, matrix.value,
                           matrix.shape) @ x
+
+
+def _bag_product(matrix: Csr, x: Tensor, rows: slice | None = None) -> Tensor:
+    stages, col, value = list(matrix.runs), matrix.col, matrix.value
+    if rows is not None:
+        for i in reversed(range(len(stages))):
+            ptr = stages[i][rows.start:rows.stop + 1]
+            rows = slice(int(ptr[0]), int(ptr[-1]))
+            stages[i] = ptr - rows.start
+        col, value = col[rows], value[rows]
+
+    out = embedding_bag(col, x, stages[0], mode='sum',
+                        per_sample_weights=value, include_last_offset=True)
+    for ptr in stages[1:]:
+        if len(ptr) <= len(out):  # Else these rows hold no hub.
+            sums = torch.arange(len(out), dtype=ptr.dtype, device=ptr.device)
+            out = embedding_bag(sums, out, ptr, mode='sum',
+                                include_last_offset=True)
+    return out
 
 
 def csr_tensor(rowptr: Tensor, col: Tensor, value: Tensor,

@@ -65,7 +65,7 @@ class PowerSeries(torch.autograd.Function):
                           grad_x.addcmul_(coefficient, power))
             if needs_alpha or needs_theta:
                 dots.append((power * x).sum(dim=0) if theta.dim() == 2 else
-                            torch.dot(power.reshape(-1), x.reshape(-1)))
+                            kernels.dot(power, x))
         if not dots:
             return None, grad_x, None, None
 

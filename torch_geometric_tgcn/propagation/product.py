@@ -24,7 +24,7 @@ def product(matrix: Csr, entries: OptTensor, x: Tensor,
 def shift_gradient(grad: Tensor, x: Tensor, shift: Tensor) -> Tensor:
     """The gradient of ``shift * x``, with no temporary of the size of x."""
     if shift.numel() == 1:
-        return torch.dot(grad.reshape(-1), x.reshape(-1)).view(shift.shape)
+        return kernels.dot(grad, x).view(shift.shape)
     return torch.bmm(grad.unsqueeze(1), x.unsqueeze(2)).view(shift.shape)
 
 

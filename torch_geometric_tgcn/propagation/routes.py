@@ -13,6 +13,7 @@ from ..matrices.checks import check_edges, check_indices, check_matrix
 from ..matrices.degree import row_sums
 from ..matrices.formats import fill_weights, to_edges, working_dtype
 from ..matrices.gcnconv_rule import gcnconv_weights
+from .aggregation import CarefulSum
 from .features import has_sparse_layout
 from .hops import hop_markers
 from .operators import (
@@ -57,6 +58,8 @@ class Propagation(MessagePassing):
             self._source = CsrSource(value)
             steps = len(value.iteration(symmetric=False))
             self._is_iterated = steps > 0
+            # An iteration compounds the rounding of its sums.
+            self.aggr_module = CarefulSum(always=self._is_iterated)
             self.num_hops = self.order * (steps - 1 if steps else 1)
             self._further_hops = hop_markers(self.num_hops, self.flow)
 
