@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch_geometric.data import Data
 
 from reference import assert_near, awkward_graph, dense_matrix
-from torch_geometric_tgcn import TaylorConv
+from torch_geometric_tgcn import FullTaylorConv, TaylorConv
 from torch_geometric_tgcn.transforms import Powers, PrecomputePowers
 
 STORED = Path(__file__).parents[1] / 'checkpoints'
@@ -19,6 +19,14 @@ def make_powers(dtype=torch.float32):
     x, edge_index, _ = awkward_graph()
     data = Data(x=x.to(dtype), edge_index=edge_index)
     return PrecomputePowers(2, 'random_walk')(data).powers
+
+
+def scattered(source, target):
+    def wrap(number):
+        return (number + 2**63) % 2**64 - 2**63
+
+    number = wrap((source * (2**32 + 15) + target + 1) * 0x5851F42D4C957F2D)
+    return wrap((number ^ number >> 29) * 0x2545F4914F6CDD1D) / 2**63
 
 
 @pytest.fixture
@@ -46,7 +54,11 @@ def test_other_readers_open_it(file):
     plain.touch()
     assert file.stat().st_mode == plain.stat().st_mode
     with safe_open(file, 'pt') as opened:
-        assert opened.metadata() == {
+        metadata = opened.metadata()
+        # A file's checksum has to mean the same to every later release.
+        assert float(metadata.pop('checksum')) == pytest.approx(
+            sum(scattered(*edge) for edge in awkward_graph()[1].t().tolist()))
+        assert metadata == {
             'format': 'torch_geometric_tgcn.powers', 'version': '1', 'K': '2',
             'matrix': 'RandomWalkMatrix()', 'flow': 'source_to_target'}
         assert torch.equal(opened.get_tensor('powers')[:, 2],
@@ -61,6 +73,22 @@ def test_files_of_version_1_open():
         assert_near(powers[2], P @ P @ data.x.double())
         assert_near(layer.forward_precomputed(powers),
                     layer(data.x, data.edge_index, data.edge_weight))
+
+
+def test_stored_powers_of_the_former_normalised_laplacian():
+    # Written while an isolated node had a 1 on the diagonal.
+    data = Data.from_dict(torch.load(STORED / 'laplacian_powers_in_data.pt'))
+    file = STORED / 'laplacian_powers.safetensors'
+    isolated = data.powers.degree == 0
+    assert load_file(file)['powers'][isolated, 1:].all() and isolated.any()
+    graph = (data.x, data.edge_index, data.edge_weight)
+    P = dense_matrix('normalized_laplacian', *graph[1:], 6)
+    layer = FullTaylorConv(3, 4, K=2, alpha=0.3, matrix='normalized_laplacian')
+    for powers in (data.powers, Powers.load(file)):
+        for k in range(3):
+            for power in (powers[k], powers[k - 3]):
+                assert_near(power, P.matrix_power(k) @ data.x.double())
+        assert_near(layer.forward_precomputed(powers), layer(*graph))
 
 
 def test_every_cut_is_refused(file):

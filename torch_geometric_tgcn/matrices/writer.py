@@ -122,6 +122,11 @@ def graph_of(data: Data, reader: str) -> tuple[Adj, OptTensor]:
                          f"'data.edge_index' or 'data.adj_t'")
     if 'adj_t' not in data:
         refuse_unclear_weights(data, reader)
+    return stored_graph(data)
+
+
+def stored_graph(data: Data) -> tuple[Adj | None, OptTensor]:
+    if 'adj_t' not in data:
         return data.edge_index, data.edge_weight
     # `ToSparseTensor` may leave a copy of the edges and their weights.
     return data.adj_t, data.edge_weight if data.edge_index is None else None

@@ -2,14 +2,17 @@
 
 It is a safetensors file with the tensors ``powers``, of the shape
 [N, K + 1, F], and ``degree``. Its metadata holds ``format``, ``version``,
-``K``, ``matrix`` and ``flow``.
+``K``, ``matrix``, ``flow`` and optionally the ``checksum`` of the edges.
 """
 import json
 import os
+import sys
 import tempfile
 import warnings
+import weakref
+from multiprocessing import reduction
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +25,41 @@ VERSION = '1'
 DTYPES = {'F32': '<f4', 'F64': '<f8'}
 
 
-def write(file: Path, values: Tensor, degree: Tensor, matrix: str,
-          flow: str) -> None:
+class MappedTensor:
+    """A tensor in an open file, which stays the same if it is replaced."""
+    def __init__(self, file: Path, descriptor: int, start: int,
+                 entry: dict[str, Any]) -> None:
+        self.file, self.descriptor = file, descriptor
+        self.start, self.entry = start, entry
+        weakref.finalize(self, os.close, descriptor)
+
+    def tensor(self) -> Tensor:
+        first, end = (self.start + at for at in self.entry['data_offsets'])
+        # safetensors maps a file as writable, which Linux refuses for one
+        # that is larger than memory. So we map it read-only.
+        with open(self.descriptor, 'rb', closefd=False) as stream:
+            array = np.memmap(stream, np.uint8, 'r')[first:end]
+        with warnings.catch_warnings():
+            warnings.simplefilter('ignore', UserWarning)  # "Not writable".
+            return torch.from_numpy(array.view(
+                DTYPES[self.entry['dtype']]).reshape(self.entry['shape']))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Hands the open file to another process."""
+        # Windows cannot replace an open file, so there its name serves.
+        handed = (None if sys.platform == 'win32' else
+                  reduction.DupFd(self.descriptor))
+        return _reopen, (self.file, handed, self.start, self.entry)
+
+
+def _reopen(file: Path, handed: Any, *place: Any) -> MappedTensor:
+    return MappedTensor(
+        file, handed.detach() if handed else os.open(file, os.O_RDONLY),
+        *place)
+
+
+def write(file: Path, values: Tensor, degree: Tensor, matrix: str, flow: str,
+          checksum: float | None) -> None:
     if file.is_dir():
         raise IsADirectoryError(f"'{file}' is a folder. Name a file in it")
     if values.dtype not in (torch.float32, torch.float64):
@@ -33,6 +69,8 @@ def write(file: Path, values: Tensor, degree: Tensor, matrix: str,
     file.parent.mkdir(parents=True, exist_ok=True)
     metadata = {'format': FORMAT, 'version': VERSION, 'matrix': matrix,
                 'K': str(values.size(1) - 1), 'flow': flow}
+    if checksum is not None:
+        metadata['checksum'] = repr(checksum)
     with tempfile.TemporaryDirectory(prefix='.partial-',
                                      dir=file.parent) as folder:
         partial = Path(folder) / file.name
@@ -45,19 +83,19 @@ def write(file: Path, values: Tensor, degree: Tensor, matrix: str,
         partial.replace(file)
 
 
-def read(file: Path) -> tuple[Tensor, Tensor, str, str]:
-    """Returns the mapped powers, the degrees, the matrix and the flow."""
+def read(file: Path) -> tuple[MappedTensor, Tensor, dict[str, str]]:
+    """Returns the powers' place, the degrees and the metadata."""
     with file.open('rb') as stream:
-        metadata = _checked_metadata(file)
-        # safetensors maps a file as writable, which Linux refuses for one
-        # that is larger than memory. So we map its tensors read-only.
+        _check_format(file)
         size = int.from_bytes(stream.read(8), 'little')
         header = json.loads(stream.read(size))
         try:
-            values, degree = (_mapped(stream, 8 + size, header[name])
-                              for name in ('powers', 'degree'))
-            K, matrix, flow = (metadata[key]
-                               for key in ('K', 'matrix', 'flow'))
+            places = [MappedTensor(file.resolve(), os.dup(stream.fileno()),
+                                   8 + size, entry)
+                      for entry in (header['powers'], header['degree'])]
+            values, degree = (place.tensor() for place in places)
+            metadata = header['__metadata__']
+            K, _, _ = (metadata[key] for key in ('K', 'matrix', 'flow'))
         except KeyError as error:
             raise ValueError(f"'{file}' is damaged: {error} is missing or "
                              f"unknown. Compute the powers again") from error
@@ -67,10 +105,10 @@ def read(file: Path) -> tuple[Tensor, Tensor, str, str]:
             f"'{file}' is damaged: it states K={K}, but holds powers of the "
             f"shape {list(values.shape)} and {degree.numel()} degrees. "
             f"Compute the powers again")
-    return values, degree.clone(), matrix, flow
+    return places[0], degree.clone(), metadata
 
 
-def _checked_metadata(file: Path) -> dict[str, str]:
+def _check_format(file: Path) -> None:
     try:
         with safe_open(file, framework='numpy') as opened:
             metadata = opened.metadata() or {}
@@ -84,13 +122,3 @@ def _checked_metadata(file: Path) -> dict[str, str]:
         raise ValueError(f"'{file}' has the format version "
                          f"{metadata.get('version')}, and this release reads "
                          f"{VERSION}. Upgrade torch_geometric_tgcn")
-    return metadata
-
-
-def _mapped(stream: BinaryIO, start: int, entry: dict[str, Any]) -> Tensor:
-    first, end = (start + offset for offset in entry['data_offsets'])
-    array = np.memmap(stream, np.uint8, 'r')[first:end]
-    with warnings.catch_warnings():
-        warnings.simplefilter('ignore', UserWarning)  # "Not writable".
-        return torch.from_numpy(
-            array.view(DTYPES[entry['dtype']]).reshape(entry['shape']))

@@ -6,7 +6,8 @@ from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.checks import check_count, is_finite
 from ..matrices.naming import matrix_name
 from ..matrices.writer import graph_of, holds_matrix
-from ..powers import Powers
+from ..powers.container import GIVEN_WEIGHTS, Powers
+from ..powers.freshness import edge_checksum
 from ..propagation import Propagation
 
 
@@ -16,8 +17,9 @@ class PrecomputePowers(BaseTransform):
     :meth:`~torch_geometric_tgcn.nn.TaylorLayer.forward_precomputed`.
 
     The graph stays as it is. The powers are dense, in float32, or in float64
-    if the features are. Apply this transform last: the rows keep the ids that
-    the nodes have now, also in a subgraph or a sampled batch.
+    if the features are. Apply this transform last: :obj:`data.powers` refuses
+    to serve after a change to the features or the edges. In a subgraph or a
+    sampled batch, it takes the ids that the nodes have now.
 
     Args:
         K: The highest power.
@@ -58,7 +60,8 @@ class PrecomputePowers(BaseTransform):
                     f" Use a normalised matrix, or a lower 'K'")
             values[:, k] = power
         data.powers = Powers(values, degree.to(values.dtype, copy=True),
-                             self._matrix_name(), self.flow)
+                             self._matrix_name(), self.flow,
+                             edge_checksum(*graph, len(values))[0])
         return data
 
     def _takes_degree(self, data: Data) -> bool:
@@ -66,7 +69,7 @@ class PrecomputePowers(BaseTransform):
         return not self.normalize and 'degree' in data
 
     def _matrix_name(self) -> str:
-        return matrix_name(self.matrix) if self.normalize else 'given weights'
+        return matrix_name(self.matrix) if self.normalize else GIVEN_WEIGHTS
 
     def _check(self, data: Data) -> None:
         if not isinstance(data, Data):
