@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader
+from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
 from torch_geometric.typing import WITH_PYG_LIB
 
 import torch_geometric_tgcn as tgcn
@@ -94,6 +94,75 @@ def test_the_mean_over_all_draws_is_the_row(name, count, replace):
             assert_near(estimate.diagonal(), P.diagonal())
 
 
+@pytest.mark.parametrize('name', ['gcn', 'laplacian'])
+@pytest.mark.parametrize('count', [1, 2, 9])
+def test_edited_weights_are_estimated(name, count):
+    data = SPARSE_MATRICES[name](as_data(*awkward_graph()))
+    data.edge_weight = data.edge_weight * torch.randn(data.num_edges)
+    for node in range(6):
+        row = (data.edge_index[1] == node).nonzero().flatten().tolist()
+        batches = [RescaleSampled()(keeping(data, list(draw))) for draw in
+                   itertools.combinations(row, min(count, len(row)))]
+        for each in (batches, map(RescaleSampled(), batches)):
+            assert_near(sum(map(matrix_of, each))[node] / len(batches),
+                        matrix_of(data)[node])
+
+
+def test_a_graph_stored_without_loop_weight():
+    data = transforms.LaplacianMatrix()(as_data(*awkward_graph()))
+    del data.loop_weight
+    batch = RescaleSampled()(keeping(data, [0]))
+    assert_near(matrix_of(batch).diagonal(), matrix_of(data).diagonal())
+
+
+@pytest.fixture
+def ready():
+    return transforms.GCNMatrix()(as_data(*random_graph(200, 600)))
+
+
+@pytest.mark.parametrize('fan_out', [[2], [3, 2], [-1, 1]])
+@pytest.mark.parametrize('kind', ['bidirectional', 'induced'])
+def test_another_subgraph_type_is_refused(torch_sparse, ready, kind, fan_out):
+    with pytest.raises(ValueError, match='subgraph_type'):
+        NeighborLoader(ready, fan_out, subgraph_type=kind, replace=True,
+                       transform=RescaleSampled())(list(range(32)))
+
+
+@pytest.mark.parametrize('edit', [
+    lambda data: data.subgraph(torch.arange(150)),
+    lambda data: keeping(data, torch.rand(data.num_edges) < 0.8),
+    lambda data: keeping(data, torch.arange(900) % data.num_edges)])
+def test_edited_edges_are_refused(torch_sparse, ready, edit):
+    with pytest.raises(ValueError, match='after any change to the edges'):
+        NeighborLoader(edit(ready), [-1],
+                       transform=RescaleSampled())(list(range(32)))
+
+
+@pytest.mark.skipif(WITH_PYG_LIB, reason='pyg-lib draws uniformly')
+def test_the_uneven_draws_of_torch_sparse_are_refused(torch_sparse, ready):
+    with pytest.raises(ValueError, match='replace=True'):
+        NeighborLoader(ready, [3], transform=RescaleSampled())(list(range(32)))
+
+
+@pytest.mark.parametrize('name', ['gcn', 'random_walk'])
+@pytest.mark.parametrize('replace', [False, True])
+@pytest.mark.parametrize('fan_out', [[3, 1, 2], [-1, 2], [2, 0], [2, -1]])
+def test_uniform_draws_pass(torch_sparse, monkeypatch, name, replace, fan_out):
+    data = SPARSE_MATRICES[name](as_data(*random_graph(60, 150)))
+    options = {'batch_size': 7, 'replace': replace}
+    batches = [*NeighborLoader(data, fan_out, torch.randint(60, (50, )),
+                               **options)]
+    for mode in ('binary', 'triplet'):
+        batches += LinkNeighborLoader(data, fan_out, neg_sampling=mode,
+                                      **options)
+    # Both samplers draw as many entries.
+    monkeypatch.setattr('torch_geometric.typing.WITH_PYG_LIB', True)
+    for batch in map(RescaleSampled(), batches):
+        same_node = batch.n_id[:, None] == batch.n_id
+        assert_near((matrix_of(batch) * same_node).sum(dim=1),
+                    matrix_of(data).diagonal()[batch.n_id])
+
+
 @pytest.mark.parametrize('count', [1, 3])
 def test_the_loaders_estimate_is_unbiased(torch_sparse, count):
     raw = as_data(*random_graph(20, 160))
@@ -119,6 +188,7 @@ def test_other_attributes_stay_aligned(torch_sparse):
     # Small batches have as many edges as seeds, or as nodes.
     for size, count in itertools.product([1, 2, 5], [1, 2]):
         for batch in NeighborLoader(data, [count], batch_size=size,
+                                    replace=not WITH_PYG_LIB,
                                     transform=RescaleSampled()):
             drawn = batch.e_id >= 0
             assert torch.equal(batch.n_id[batch.edge_index][:, drawn],
@@ -138,6 +208,12 @@ def test_a_second_application_changes_nothing():
 def test_needs_a_matrix_transform():
     with pytest.raises(ValueError, match='matrix transform'):
         RescaleSampled()(as_data(*awkward_graph()))
+
+
+def test_a_stray_index_is_refused(ready):
+    ready.edge_index[1, 0] = 10**9
+    with pytest.raises(IndexError, match='too large'):
+        RescaleSampled()(ready)
 
 
 def test_a_graphs_attributes_stay_as_they_are():

@@ -56,16 +56,24 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     for key in others:
         data[key] = pad_edge_attribute(data, key, loops.numel())
     data.edge_index = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
-    data.edge_weight = torch.cat([value, diagonal[loops]])
     data.degree = row_sums(edges, weight, num_nodes)
-    # What `RescaleSampled` needs to mend a sample of each row.
-    is_loop = edge_index[0] == edge_index[1]
-    data.diagonal = diagonal + row_sums(edge_index[:, is_loop], value[is_loop],
-                                        num_nodes)
-    data.num_entries = data.edge_index[1].bincount(minlength=num_nodes)
+    _write_entries(data, torch.cat([value, diagonal[loops]]), num_nodes)
     if hasattr(data, '_slice_dict'):  # A batch can no longer be cut apart.
         del data._slice_dict
     return data
+
+
+def _write_entries(data: Data, value: Tensor, num_nodes: int) -> None:
+    """Adds the weights, and what ``RescaleSampled`` needs of each row."""
+    source, target = data.edge_index
+    loops = (source == target).nonzero().flatten()
+    nodes = target[loops]
+    data.num_entries = target.bincount(minlength=num_nodes)
+    data.diagonal = row_sums(nodes.expand(2, -1), value[loops], num_nodes)
+    # A node's loops get equal shares, so that a later edit shows in each.
+    data.loop_weight = data.diagonal / nodes.bincount(
+        minlength=num_nodes).clamp(min=1)
+    data.edge_weight = value.index_put_((loops, ), data.loop_weight[nodes])
 
 
 def weight_dtype(data: Data) -> torch.dtype:
