@@ -127,6 +127,9 @@ class PretendTensor(torch.Tensor):
     def tolist(self):
         return self.detach().cpu().tolist()
 
+    def as_subclass(self, cls):
+        return self  # A real device allows it, but this is a subclass already.
+
     def __deepcopy__(self, memo):
         copy = self.detach().clone().requires_grad_(self.requires_grad)
         if isinstance(self, torch.nn.Parameter):

@@ -5,6 +5,7 @@ from numbers import Integral
 
 import torch
 from numpy.polynomial import chebyshev, polynomial
+from scipy.fft import dct
 from torch import Tensor
 
 Kernel = Callable[[Tensor], Tensor]
@@ -12,7 +13,7 @@ Interval = tuple[float, float]
 
 MAX_ORDER = 1000
 RADII = [2**(step / 2) for step in range(-24, 25)]
-CHECK_POINTS = 20_001
+CHECK_POINTS = 20_001  # They crowd at the ends, where polynomials swing.
 EPSILON = torch.finfo(torch.float64).eps
 
 
@@ -62,9 +63,9 @@ def chebyshev_coefficients(kernel: Kernel, K: int,
     """Eq. 27 by the midpoint rule, with the first coefficient halved."""
     _check_order(K)
     count = max(4096, 4 * K)
-    angles = (_real(range(count)) + 0.5) * math.pi / count
-    values = _finite_values(kernel, _from_unit(angles.cos(), interval))
-    theta = values @ torch.outer(angles, _real(range(K + 1))).cos() * 2 / count
+    unit = _real(chebyshev.chebpts1(count)).flip(0)
+    values = _finite_values(kernel, _from_unit(unit, interval))
+    theta = _real(dct(values.numpy())[..., :K + 1] / count)
     theta[..., 0] /= 2
     return theta
 
@@ -72,7 +73,7 @@ def chebyshev_coefficients(kernel: Kernel, K: int,
 def check_taylor_fit(kernel: Kernel, theta: Tensor, center: float,
                      interval: Interval, tol: float, epsilon: float) -> None:
     """Raises if the series misses the kernel, rounding included."""
-    points = _from_unit(_check_points(), interval)
+    points = _from_unit(_real(chebyshev.chebpts2(CHECK_POINTS)), interval)
     offsets = (points - center).numpy()
     series = polynomial.polyval(offsets, theta.movedim(-1, 0).numpy())
     rounding = epsilon * term_bound(theta, center, interval)
@@ -88,7 +89,7 @@ def check_taylor_fit(kernel: Kernel, theta: Tensor, center: float,
 
 def check_chebyshev_fit(kernel: Kernel, theta: Tensor, interval: Interval,
                         tol: float) -> None:
-    unit = _check_points()
+    unit = _real(chebyshev.chebpts2(CHECK_POINTS))
     series = chebyshev.chebval(unit.numpy(), theta.movedim(-1, 0).numpy())
     miss = _relative_miss(kernel, _from_unit(unit, interval),
                           torch.from_numpy(series), _real(0))
@@ -187,11 +188,6 @@ def _check_order(K: int) -> None:
     if not isinstance(K, Integral) or not 0 <= K <= MAX_ORDER:
         raise ValueError(f"'K' must be an integer from 0 to {MAX_ORDER} (got "
                          f"{K!r})")
-
-
-def _check_points() -> Tensor:
-    """Points of [-1, 1] that crowd at the ends, where polynomials swing."""
-    return (_real(range(CHECK_POINTS)) * math.pi / (CHECK_POINTS - 1)).cos()
 
 
 def _from_unit(unit: Tensor, interval: Interval) -> Tensor:

@@ -104,9 +104,8 @@ def test_refusals():
 
 def test_an_eigenvectors_energy_is_its_eigenvalue():
     x, *graph = undirected_graph()
-    for matrix, num_nodes in [('laplacian', len(x)),
-                              ('normalized_laplacian', len(x) - 1)]:
-        basis = FourierBasis(*graph, num_nodes, matrix=matrix)
+    for matrix in ('laplacian', 'normalized_laplacian'):
+        basis = FourierBasis(*graph, len(x), matrix=matrix)
         assert_near(spectral.dirichlet_energy(
             basis.eigenvectors, *graph, normalized=matrix != 'laplacian'),
             basis.eigenvalues, 1e-12)

@@ -1,14 +1,17 @@
 from numbers import Integral
 
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from ..matrices import RepresentingMatrix, resolve_matrix
+from ..matrices.formats import to_edges
 from ..series import Kernel, evaluate
 from .matrix import GraphMatrix, count_nodes
-from .signals import as_channels, shaped_like
-from .solvers import DENSE_NODES, top_eigenpairs
+from .precision import widest_dtype
+from .signals import as_channels, join_parts, shaped_like
+from .solvers import lowest_eigenpairs
 
 MAX_FULL_NODES = 10_000
 MAX_ENTRIES = 5 * 10**8
@@ -18,13 +21,15 @@ class FourierBasis:
     r"""The eigenvectors of a representing matrix on an undirected graph.
 
     Its methods take signals of the shape :math:`(N)`, :math:`(N, F)` or
-    :math:`(*, N, F)`. They keep the dtype, and are differentiable in the
-    signal.
+    :math:`(*, N, F)`. They keep the dtype, real or complex, and are
+    differentiable in the signal.
 
     Args:
         edge_index: The graph, in any format that the layers take.
         edge_weight: The weights of the edges.
-        num_nodes: The number of nodes, if the last ones have no edges.
+        num_nodes: The number of nodes, if the last ones have no edges. Without
+            it, an index may pass twice the number of edges by :math:`10^6` at
+            most.
         matrix: The matrix, or its name.
         k: Finds only the :math:`k` smoothest eigenvectors, by a sparse solver.
             They have the lowest eigenvalues if the entries off the diagonal
@@ -33,8 +38,9 @@ class FourierBasis:
             :math:`5 \cdot 10^8`.
 
     Attributes:
-        eigenvalues (torch.Tensor): In float64, in ascending order.
-        eigenvectors (torch.Tensor): In float64, one in each column. They are
+        eigenvalues (torch.Tensor): In ascending order, on the graph's device.
+            They are float64, or float32 on a device without it, such as MPS.
+        eigenvectors (torch.Tensor): Likewise, one in each column. They are
             orthonormal; for :obj:`"random_walk"`, in an inner product that
             weighs each node in proportion to its degree.
     """
@@ -48,26 +54,18 @@ class FourierBasis:
         graph = GraphMatrix(self.matrix, edge_index, edge_weight, num_nodes)
         twin, scale = graph.symmetric_twin()
 
-        count = num_nodes if k is None else k
-        sign = 1 if twin.sum() > twin.diagonal().sum() else -1
-        if num_nodes <= DENSE_NODES or (4 * count > num_nodes
-                                        and num_nodes <= MAX_FULL_NODES):
-            values, vectors = torch.linalg.eigh(
-                torch.from_numpy(sign * twin.toarray()))
-        else:
-            values, vectors = map(torch.from_numpy,
-                                  top_eigenpairs(sign * twin, count))
-
-        smoothest = values.argsort()[len(values) - count:]
-        values, order = self.matrix.eigenvalues_from_step(
-            sign * values[smoothest]).sort()
+        sign = -1 if sparse.triu(twin, 1).sum() > 0 else 1
+        values, vectors = map(torch.from_numpy, lowest_eigenpairs(
+            sign * twin, num_nodes if k is None else k))
+        values, order = self.matrix.eigenvalues_from_step(sign * values).sort()
         if num_nodes > 0:  # A root of a rounded zero must not give NaN.
             values[values.abs() <= 1e-13 * abs(twin).max()] = 0
+
         weight = torch.from_numpy(scale).unsqueeze(1)
-        self.eigenvalues = values.to(graph.device)
-        self.eigenvectors = (vectors[:, smoothest[order]] / weight).to(
-            graph.device)
-        self._inner_weight = weight.square().to(graph.device)
+        device = to_edges(edge_index, edge_weight, num_nodes)[0].device
+        self.eigenvalues, self.eigenvectors, self._inner_weight = (
+            tensor.to(widest_dtype(device)).to(device) for tensor in
+            (values, vectors[:, order].div_(weight), weight.square()))
 
     def gft(self, x: Tensor) -> Tensor:
         """The graph Fourier transform: one row for each eigenvalue."""
@@ -84,7 +82,8 @@ class FourierBasis:
 
         Unlike a filter, it depends on the arbitrary signs of the eigenvectors.
         """
-        out = self._synthesise(self._analyse(x) * self._analyse(y))
+        out = self.igft(join_parts(self._analyse(x), x) *
+                        join_parts(self._analyse(y), y))
         out = out.squeeze(-1) if x.dim() == y.dim() == 1 else out
         return out.to(torch.promote_types(x.dtype, y.dtype))
 
@@ -103,7 +102,7 @@ class FourierBasis:
         return self.eigenvectors.t() @ (self._inner_weight * rows)
 
     def _synthesise(self, spectrum: Tensor) -> Tensor:
-        return self.eigenvectors @ spectrum.double()
+        return self.eigenvectors @ spectrum.to(self.eigenvectors.dtype)
 
     def __repr__(self) -> str:
         num_nodes, k = self.eigenvectors.shape

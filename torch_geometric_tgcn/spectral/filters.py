@@ -1,4 +1,5 @@
 """Filters that need no eigenvectors."""
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
@@ -10,6 +11,7 @@ from ..propagation import Propagation
 from ..propagation.operators import constant_matrix
 from ..series import Interval, Kernel
 from .matrix import GraphMatrix
+from .precision import matrix_with_float64, read_in_float64, with_float64
 from .signals import as_channels, shaped_like
 from .solvers import spectrum_bounds
 
@@ -27,10 +29,11 @@ def taylor_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
 
     It is differentiable in the signal, and not in the kernel: to learn one,
     use ``TaylorProp.from_kernel``. Where the terms would cancel beyond
-    float32's precision, it sums them in float64.
+    float32's precision, it sums them in float64: on the CPU, if the device
+    has none.
 
     Args:
-        x: A signal of the shape :math:`(N)`, :math:`(N, F)` or
+        x: A real or complex signal of the shape :math:`(N)`, :math:`(N, F)` or
             :math:`(*, N, F)`.
         edge_index: An undirected graph, in any format that the layers take.
         kernel: A function of the eigenvalues. A bank of :math:`S` kernels
@@ -47,23 +50,21 @@ def taylor_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
     graph = _Graph(matrix, x, edge_index, edge_weight)
     center = sum(graph.interval) / 2 if center is None else float(center)
     theta = series.taylor_coefficients(kernel, K, center)
-    least_error = (PAGERANK_ERROR if graph.route.matrix.iteration(False) else
+    least_error = (PAGERANK_ERROR if graph.matrix.iteration(False) else
                    series.EPSILON)
     series.check_taylor_fit(kernel, theta, center, graph.interval, tol,
                             least_error)
     if not _fits_float32(kernel, theta, center, graph.interval, tol):
         graph.use_float64()
 
-    signal, theta = graph.signal, theta.to(graph.signal)
-    shift = signal.new_tensor(-center)
+    signal, theta = graph.signal, graph.cast(theta)
     if theta.dim() == 1:
-        out = graph.route.power_series(graph.P, signal, shift, theta)
-        return shaped_like(out, x)
+        return shaped_like(graph.power_series(center, theta), x)
 
     theta = _term_weights(theta, signal)
     out = theta[0] * signal
     for coefficient in theta[1:]:
-        signal = graph.route.hop(graph.P, signal, shift)
+        signal = graph.hop(signal, center)
         out.addcmul_(coefficient, signal)
     return shaped_like(out, x)
 
@@ -85,11 +86,10 @@ def chebyshev_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
 
     low, high = graph.interval
     previous = current = graph.signal
-    theta = _term_weights(theta.to(current), current)
-    shift = current.new_tensor(-(low + high) / 2)
+    theta = _term_weights(graph.cast(theta), current)
     out = theta[0] * current
     for k in range(1, K + 1 if high > low else 1):
-        following = graph.route.hop(graph.P, current, shift)
+        following = graph.hop(current, (low + high) / 2)
         if k == 1:
             following.mul_(2 / (high - low))
         else:
@@ -103,13 +103,29 @@ class _Graph:
     """P on an undirected graph, and an interval that holds its spectrum."""
     def __init__(self, matrix: str | RepresentingMatrix, x: Tensor, graph: Adj,
                  edge_weight: OptTensor) -> None:
-        self.route = Propagation(resolve_matrix(matrix))
+        self.matrix = resolve_matrix(matrix)
         self.signal, self.inputs = as_channels(x), (graph, edge_weight)
-        self.P = self.route.operator(self.signal, *self.inputs)
-        self.interval = self._find_interval(self.route.matrix)
+        self._build(self.matrix)
+        self.interval = self._find_interval(self.matrix)
 
     def use_float64(self) -> None:
-        self.signal = self.signal.double()
+        if self.signal.dtype != torch.float64:
+            self.signal = with_float64(self.signal).double()
+            self.inputs = read_in_float64(*self.inputs, self.signal.size(-2))
+            self._build(matrix_with_float64(self.matrix))
+
+    def cast(self, theta: Tensor) -> Tensor:
+        return theta.to(self.signal.dtype).to(self.signal.device)
+
+    def hop(self, x: Tensor, center: float) -> Tensor:
+        return self.route.hop(self.P, x, x.new_full((), -center))
+
+    def power_series(self, center: float, theta: Tensor) -> Tensor:
+        shift = self.signal.new_full((), -center)
+        return self.route.power_series(self.P, self.signal, shift, theta)
+
+    def _build(self, matrix: RepresentingMatrix) -> None:
+        self.route = Propagation(matrix)
         self.P = self.route.operator(self.signal, *self.inputs)
 
     def _find_interval(self, matrix: RepresentingMatrix) -> Interval:
@@ -129,17 +145,17 @@ class _Graph:
         if fixed or num_nodes == 0:
             return fixed or (0.0, 0.0)
         low, high = matrix.eigenvalues_from_step(
-            torch.tensor(spectrum_bounds(twin), dtype=torch.float64)).tolist()
+            torch.from_numpy(np.array(spectrum_bounds(twin)))).tolist()
         return low, high
 
 
 def _fits_float32(kernel: Kernel, theta: Tensor, center: float,
                   interval: Interval, tol: float) -> bool:
-    ends = torch.linspace(*interval, 101, dtype=torch.float64)
+    ends = torch.linspace(*interval, 101, dtype=torch.float64, device='cpu')
     size = series.evaluate(kernel, ends).abs().amax(dim=-1)
     rounding = torch.finfo(torch.float32).eps * series.term_bound(
         theta, center, interval)
-    reach = torch.tensor(max(abs(end - center) for end in interval)).double()
+    reach = (ends - center).abs().max()
     # The powers and their coefficients must also stay in float32's range.
     return bool((rounding <= min(tol, 1e-2) / 100 * size).all()
                 and 1e-20 < reach**(theta.size(-1) - 1) < 1e20)

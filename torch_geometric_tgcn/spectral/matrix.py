@@ -7,17 +7,23 @@ from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import is_sparse
 
 from ..matrices import RepresentingMatrix
-from ..matrices.checks import check_indices, check_matrix, read_graph
+from ..matrices.checks import (
+    check_count,
+    check_indices,
+    check_matrix,
+    implied_num_nodes,
+)
 from ..matrices.formats import to_edges
+from .inverse import diagonal_matrix
+from .precision import matrix_with_float64, read_in_float64
 
 
 def count_nodes(graph: Adj, num_nodes: int | None) -> int:
     if num_nodes is not None:
-        return num_nodes
+        return check_count('num_nodes', num_nodes)
     if is_sparse(graph):
         return graph.size(0)
-    edge_index, _ = to_edges(graph, None, 0)
-    return int(edge_index.max()) + 1 if edge_index.numel() else 0
+    return implied_num_nodes(to_edges(graph, None, 0)[0])
 
 
 class GraphMatrix:
@@ -26,14 +32,13 @@ class GraphMatrix:
                  edge_weight: OptTensor, num_nodes: int) -> None:
         self.matrix, self.num_nodes = matrix, num_nodes
         with torch.no_grad():
-            edges, weight = read_graph(graph, edge_weight, num_nodes,
-                                       torch.float64)
-            entries = matrix.step_weights(edges, weight, num_nodes)
+            edges, weight = read_in_float64(graph, edge_weight, num_nodes)
+            entries = matrix_with_float64(matrix).step_weights(
+                edges, weight, num_nodes)
         check_matrix(type(matrix).__name__, *entries, num_nodes)
         check_indices(entries[0], num_nodes)
-        self.device = edges.device
         self.adjacency = self._to_scipy(edges, weight)
-        self.step = self._to_scipy(*entries[:2]) + _diagonal(
+        self.step = self._to_scipy(*entries[:2]) + diagonal_matrix(
             to_array(entries[2]))
 
     def symmetric_twin(self) -> tuple[sparse.csr_array, np.ndarray]:
@@ -51,7 +56,7 @@ class GraphMatrix:
 
         degree = self.adjacency.sum(axis=1)
         scale = np.sqrt(np.where(degree > 0, degree, 1))
-        twin = _diagonal(scale) @ self.step @ _diagonal(1 / scale)
+        twin = diagonal_matrix(scale) @ self.step @ diagonal_matrix(1 / scale)
         if not _is_symmetric(twin):
             raise ValueError(
                 f"{self.matrix} is not symmetric on this graph, even when "
@@ -61,18 +66,18 @@ class GraphMatrix:
         return (twin + twin.T) / 2, scale
 
     def _to_scipy(self, edge_index: Tensor, value: Tensor) -> sparse.csr_array:
-        source, target = edge_index.cpu().numpy()
+        # The solvers of SciPy 1.11 take only 32-bit indices.
+        dtype = np.int32 if self.num_nodes < 2**31 else np.int64
+        source, target = edge_index.cpu().numpy().astype(dtype)
         return sparse.csr_array((to_array(value), (target, source)),
                                 shape=(self.num_nodes, self.num_nodes))
 
 
 def to_array(values: Tensor) -> np.ndarray:
-    return values.detach().double().cpu().numpy()
-
-
-def _diagonal(values: np.ndarray) -> sparse.csr_array:
-    return sparse.dia_array((values[None], [0]),
-                            shape=(len(values), len(values))).tocsr()
+    if values.is_complex():
+        raise ValueError("Expected real values. Pass the 'real', 'imag' or "
+                         "'abs()' of complex ones")
+    return values.detach().cpu().double().numpy()
 
 
 def _is_symmetric(matrix: sparse.csr_array) -> bool:

@@ -1,6 +1,7 @@
 """Plots on matplotlib axes. Each draws on ``ax``, or on a new figure, and
 returns the axes. They need the extra ``plot``.
 """
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..nn import TaylorLayer
 from ..series import Interval, Kernel, evaluate
 from .basis import FourierBasis
 from .matrix import to_array
+from .precision import widest_dtype
 from .response import frequency_response
 
 if TYPE_CHECKING:
@@ -32,16 +34,19 @@ def plot_response(layer: TaylorLayer | Kernel, target: Kernel | None = None, *,
         label: The line's name in the legend.
         ax: The axes.
     """
-    is_layer = isinstance(layer, torch.nn.Module)
     if interval is None:
         interval = (layer.matrix.eigenvalue_range
                     if isinstance(layer, TaylorLayer) else (0.0, 2.0))
     if interval is None:
         raise ValueError("This matrix has no fixed range of eigenvalues. Set "
                          "'interval', for example from 'spectral_radius'")
-    points = torch.linspace(*interval, 300, dtype=torch.float64)
-    gains = (frequency_response(layer, points) if is_layer  # type: ignore[arg-type]
-             else evaluate(layer, points).movedim(-1, 0))
+    points = torch.linspace(*interval, 300, dtype=torch.float64, device='cpu')
+    if isinstance(layer, torch.nn.Module):
+        dtype = widest_dtype(next(chain(layer.parameters(), layer.buffers(),
+                                        [points])).device)
+        gains = frequency_response(layer, points.to(dtype))  # type: ignore[arg-type]
+    else:
+        gains = evaluate(layer, points).movedim(-1, 0)
 
     ax = _axes(ax)
     lines = ax.plot(points, to_array(gains).reshape(len(points), -1))
@@ -63,8 +68,9 @@ def plot_spectrum(basis: FourierBasis, x: Tensor, *, label: str | None = None,
     spectrum = basis.gft(x)
     rows = spectrum.unsqueeze(1) if x.dim() == 1 else spectrum.movedim(-2, 0)
     ax = _axes(ax)
-    ax.plot(to_array(basis.eigenvalues), to_array(rows.flatten(1).norm(dim=1)),
-            '.', markersize=3, label=label)
+    ax.plot(to_array(basis.eigenvalues),
+            to_array(rows.flatten(1).abs().norm(dim=1)), '.', markersize=3,
+            label=label)
     ax.set(xlabel='eigenvalue λ', ylabel='magnitude', yscale='log')
     if label is not None:
         ax.legend(markerscale=3)

@@ -1,4 +1,5 @@
 """Signals: [N] for one channel, [N, F] for many, or [*, N, F]."""
+import torch
 from torch import Tensor
 
 from ..matrices.formats import working_dtype
@@ -6,13 +7,26 @@ from ..propagation.signals import check_signal
 
 
 def as_channels(x: Tensor) -> Tensor:
-    """Returns x with a channel dimension, dense and in at least 32 bits."""
-    if isinstance(x, Tensor) and x.dim() == 1:
-        x = x.unsqueeze(-1)
+    """Returns x with a channel dimension, dense, real and in 32 bits or more.
+
+    A complex channel becomes two, as a real matrix acts on each part alone.
+    """
+    if isinstance(x, Tensor):
+        x = x.to_dense().unsqueeze(-1) if x.dim() == 1 else x.to_dense()
+        if x.is_complex() and x.dim() > 0:
+            x = torch.stack([x.real, x.imag], dim=-1).flatten(-2)
     check_signal(x, node_dim=-2)
-    return x.to_dense().to(working_dtype(x))
+    return x.to(working_dtype(x))
+
+
+def join_parts(out: Tensor, x: Tensor) -> Tensor:
+    """Makes the channels complex again, if those of x are."""
+    if x.is_complex():
+        return torch.complex(out[..., 0::2], out[..., 1::2])
+    return out
 
 
 def shaped_like(out: Tensor, x: Tensor) -> Tensor:
-    """Undoes :func:`as_channels`."""
-    return (out.squeeze(-1) if x.dim() == 1 else out).to(x.dtype)
+    """Undoes :func:`as_channels`, and returns to the device of x."""
+    out = join_parts(out, x)
+    return (out.squeeze(-1) if x.dim() == 1 else out).to(x.dtype).to(x.device)

@@ -1,0 +1,175 @@
+"""The sparse solvers, on graphs whose eigenvalues crowd or repeat."""
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from scipy.sparse.csgraph import laplacian
+from scipy.sparse.linalg import eigsh
+from scipy.spatial import KDTree
+from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
+
+from reference import assert_near, dense_matrix
+from torch_geometric_tgcn.spectral import (
+    FourierBasis,
+    inverse,
+    solvers,
+    spectral_radius,
+)
+
+
+def join(source, target, weight=None):
+    weight = np.ones(len(source)) if weight is None else weight
+    size = max(source.max(), target.max()) + 1
+    A = sparse.csr_matrix((weight * (source != target), (source, target)),
+                          shape=(size, size))
+    return A.maximum(A.T)
+
+
+def path(n):
+    return join(np.arange(n - 1), np.arange(1, n))
+
+
+def cycle(n):
+    return join(np.arange(n), np.roll(np.arange(n), 1))
+
+
+def gaussian(n, dim=2):
+    points = np.random.normal(size=(n, dim))
+    gap, near = (a[:, 1:].ravel() for a in KDTree(points).query(points, 9))
+    return join(np.arange(n).repeat(8), near, np.exp(-(gap / gap.mean())**2))
+
+
+def expander(n):
+    return join(np.arange(n).repeat(4), np.random.randint(n, size=4 * n))
+
+
+def power_law(n):
+    new = np.arange(1, n).repeat(3)
+    return join(new, (new * np.random.rand(len(new))**3).astype(int))
+
+
+def linked(A, node, others):
+    A = A.tolil()
+    A[node, others] = A[others, node] = 1
+    return A.tocsr()
+
+
+GRAPHS = {
+    'path': lambda: path(500),
+    'cycle': lambda: cycle(500),
+    'torus': lambda: sparse.kronsum(cycle(22), cycle(22)),
+    'gaussian': lambda: gaussian(500),
+    'expander': lambda: expander(500),
+    'power_law': lambda: power_law(500),
+    'star': lambda: join(np.arange(500), np.zeros(500, dtype=int)),
+    'path_with_hub': lambda: linked(path(500), 250, list(range(252, 258))),
+    'lollipop': lambda: linked(sparse.block_diag([expander(250), path(250)]),
+                               0, [250]),
+    'components': lambda: sparse.block_diag([cycle(10)] * 50),
+    'isolated': lambda: sparse.block_diag([path(3), np.zeros((400, 400)),
+                                           cycle(99)]),
+}
+
+
+def assert_smoothest(A, matrix, k):
+    graph = (*from_scipy_sparse_matrix(A), A.shape[0])
+    P = dense_matrix(matrix, *graph)
+    full = (torch.linalg.eigvals(P).real.sort().values
+            if matrix == 'random_walk' else torch.linalg.eigvalsh(P))
+    basis = FourierBasis(*graph, matrix=matrix, k=k)
+    assert_near(basis.eigenvalues,
+                full[:k] if 'laplacian' in matrix else full[-k:], 1e-10)
+    assert_near(P @ basis.eigenvectors, basis.eigenvectors * basis.eigenvalues,
+                1e-9)
+    assert_near(basis.gft(basis.eigenvectors), torch.eye(k), 1e-10)
+    assert spectral_radius(*graph, matrix=matrix) == pytest.approx(
+        full.abs().max().item(), rel=1e-9)
+
+
+@pytest.mark.parametrize('name', GRAPHS)
+@pytest.mark.parametrize('matrix, k', [('laplacian', 3), ('adjacency', 8),
+                                       ('normalized_laplacian', 70)])
+def test_against_the_dense_solver(name, matrix, k):
+    assert_smoothest(GRAPHS[name](), matrix, k)
+
+
+@pytest.mark.parametrize('name', ['torus', 'power_law', 'lollipop'])
+def test_without_factors(name, matrix, monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_COST', 1000)
+    assert_smoothest(GRAPHS[name](), matrix, 6)
+
+
+def test_a_road_network():
+    graph = pytest.importorskip('pygsp').graphs.Minnesota()
+    basis = FourierBasis(*from_scipy_sparse_matrix(graph.W.astype(float)),
+                         k=31)
+    wanted = eigsh(graph.L.astype(float), 31, sigma=-0.01)[0]
+    assert_near(basis.eigenvalues, torch.from_numpy(np.sort(wanted)), 1e-12)
+
+
+@pytest.mark.parametrize('matrix, top', [('laplacian', 4),
+                                         ('normalized_laplacian', 2)])
+def test_a_long_path_takes_few_steps(matrix, top, monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_STEPS', 50)
+    n = 20_000
+    graph = from_scipy_sparse_matrix(path(n))
+    angles = torch.arange(4).double() * math.pi / (n - (top == 2))
+    torch.testing.assert_close(
+        FourierBasis(*graph, matrix=matrix, k=4).eigenvalues,
+        top * (angles / 2).sin()**2, rtol=1e-6, atol=0)
+    assert spectral_radius(*graph, matrix=matrix) == pytest.approx(top)
+
+
+@pytest.mark.parametrize('make', [expander, power_law])
+def test_factors_that_would_fill_in_are_not_made(make, monkeypatch):
+    monkeypatch.delattr(inverse, 'splu')
+    A = make(8000)
+    basis = FourierBasis(*from_scipy_sparse_matrix(A), k=3,
+                         matrix='normalized_laplacian')
+    wanted = eigsh(laplacian(A, normed=True) + sparse.eye(8000), 3,
+                   which='SA')[0] - 1
+    assert_near(basis.eigenvalues, torch.from_numpy(np.sort(wanted)), 1e-10)
+
+
+def test_running_out_of_steps_names_a_mend(monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_STEPS', 2)
+    with pytest.raises(ValueError, match='chebyshev_filter'):
+        FourierBasis(*from_scipy_sparse_matrix(expander(500)), k=3)
+
+
+@pytest.mark.parametrize('name', GRAPHS)
+def test_bounds_hold_the_spectrum_closely(name):
+    A = sparse.csr_array(GRAPHS[name]())
+    first, *_, last = np.linalg.eigvalsh(A.toarray())
+    low, high = solvers.spectrum_bounds(A)
+    assert low - 1e-12 <= first < last <= high + 1e-12
+    assert high - low < 1.01 * (last - first)
+
+
+@pytest.mark.parametrize('n', [600, 5001])
+def test_radius_of_a_directed_cycle(n):
+    edges = torch.stack([torch.arange(n), torch.arange(n).roll(1)])
+    assert spectral_radius(edges) == pytest.approx(
+        2 * math.cos(n % 2 * math.pi / (2 * n)), rel=1e-9)
+    assert spectral_radius(edges, matrix='gcn') == pytest.approx(1)
+    # Along either half, the weights' product leaves float64's range.
+    weight = torch.where(torch.arange(n) < n // 2, 60.0, 0.1).double()
+    assert spectral_radius(edges, weight, matrix='adjacency') == pytest.approx(
+        weight.log().mean().exp().item(), rel=1e-9)
+
+
+@pytest.mark.parametrize('n, degree', [(200, 2), (1100, 6)])
+def test_radius_of_a_random_directed_graph(n, degree, matrix):
+    graph = torch.randint(n, (2, degree * n)), torch.rand(degree * n), n
+    wanted = torch.linalg.eigvals(dense_matrix(matrix, *graph)).abs().max()
+    assert spectral_radius(*graph, matrix=matrix) == pytest.approx(
+        wanted.item())
+
+
+@pytest.mark.parametrize('call', [spectral_radius, FourierBasis,
+                                  lambda edges: FourierBasis(edges, k=1)])
+def test_a_stray_index_is_refused(call):
+    with pytest.raises(ValueError, match='index 1000000000 .*num_nodes'):
+        call(to_undirected(torch.tensor([[0, 1], [1, 10**9]])))
