@@ -4,37 +4,29 @@ Each result is stored as it comes, so a stopped command resumes. The tuned
 tables need the trials of tune.py in the same --out folder. Keep the machine
 idle for the tables of times.
 """
-import argparse
-
-from accuracy.runs import Runner
 from accuracy.tables import TABLES
-from common import cli, datasets, outputs, pages, workers
-from common.cli import one_of
+from common import cli, datasets, outputs
+from common.runner import Runner
 
 QUICK_TABLES = ('untuned', 'ablation', 'untuned_times')
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('table', nargs='*', type=one_of(TABLES),
-                        help=f"any of {', '.join(TABLES)} (default: all)")
-    parser.add_argument('--dataset', nargs='+', action='extend',
-                        type=one_of(datasets.DATASETS),
-                        help="default: all of each table's")
-    parser.add_argument('--device', type=cli.device, default='cpu',
-                        help='for training; times are on the CPU')
-    workers.add_jobs(parser)
-    cli.add_root(parser)
+    parser = cli.Parser(__doc__)
+    parser.add_names('table', TABLES)
+    parser.add_names('--dataset', datasets.DATASETS, "all of each table's")
+    parser.add_device('for training; times are on the CPU')
+    parser.add_jobs()
+    parser.add_root()
     args = outputs.parse(parser)
 
-    limits = {'epochs': 2, 'max_runs': 2} if args.quick else {}
-    runner = Runner(args.root, args.out, args.device, args.jobs,
-                    **limits)
+    runner = Runner.of('accuracy', args, runs=2 if args.quick else 10)
     names = list(dict.fromkeys(
         args.dataset or (['Texas'] if args.quick else datasets.DATASETS)))
     for table in args.table or (QUICK_TABLES if args.quick else TABLES):
         outputs.show({table: TABLES[table](runner, names)}, args.publish,
-                     pages.DOCS / 'accuracy.md')
+                     'accuracy.md')
+    runner.report()
 
 
 if __name__ == '__main__':

@@ -5,17 +5,16 @@ needs no network. Defaults are the paper's, with this package's default shift.
 The models taylornet and gcnii have their own width, depth, order and dropout.
 """
 import argparse
-import statistics
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
-from tabulate import tabulate
 from tqdm import tqdm
 
 from accuracy import tuned
+from accuracy.citation import measure, table
 from common import cli, datasets, files, training
 from common.cli import number, one_of
 from common.models import MODELS, settings_for
+from common.runner import Runner
 from common.settings import Settings
 from common.store import OURS
 from torch_geometric_tgcn.transforms import MATRIX_NAMES
@@ -40,15 +39,9 @@ SETTINGS = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        '--dataset', nargs='+', action='extend',
-        type=one_of(datasets.DATASETS),
-        help=f"any of {', '.join(datasets.DATASETS)} (default: Digits)")
-    parser.add_argument(
-        '--model', nargs='+', action='extend', type=one_of(MODELS),
-        help=f"any of {', '.join(MODELS)} (default: "
-        f"{' '.join(DEFAULT_MODELS)})")
+    parser = cli.Parser(__doc__)
+    parser.add_names('--dataset', datasets.DATASETS, 'Digits')
+    parser.add_names('--model', MODELS, ' '.join(DEFAULT_MODELS))
     parser.add_argument(
         '--split', type=one_of(datasets.SPLITS), default='random',
         help="random (10/30/60, the default), public, or geom-gcn for a "
@@ -64,13 +57,11 @@ def parse_arguments() -> argparse.Namespace:
         '--tuned', nargs='?', const=OURS, type=cli.path,
         metavar='FOLDER', help="start from the best settings of tune.py: the "
         "committed ones, or those in its --out FOLDER")
-    parser.add_argument('--runs', type=number(int, 1), default=3,
-                        help='runs of each model (default: 3)')
+    parser.add_count('--runs', 'runs of each model', 3)
     parser.add_argument('--seed', type=number(int, 0, 2**32), default=0,
                         help='run i has the seed SEED + i (default: 0)')
-    parser.add_argument('--device', type=cli.device, default='cpu',
-                        help='a torch device (default: cpu)')
-    cli.add_root(parser)
+    parser.add_device()
+    parser.add_root()
     parser.add_argument('--json', type=cli.output_file, metavar='FILE',
                         help='also write the results to this file')
     return parser.parse_args()
@@ -82,49 +73,15 @@ def plan(args: argparse.Namespace) -> list[Settings]:
     if args.tuned and args.directed:
         raise cli.UsageError('there are no tuned settings for directed '
                              'graphs; drop --tuned or --directed')
+    searches = Runner('accuracy', args.tuned)
     return [
-        replace(tuned.best_settings(dataset, args.split, model, args.tuned),
+        replace(tuned.best_settings(searches, dataset, args.split, model),
                 **given) if args.tuned else
         settings_for(dataset, model, args.split, directed=args.directed,
                      **given)
         for dataset in dict.fromkeys(args.dataset or ['Digits'])
         for model in dict.fromkeys(args.model or DEFAULT_MODELS)
     ]
-
-
-def measure(settings: Settings, args: argparse.Namespace,
-            progress: tqdm) -> dict[str, Any]:
-    progress.set_description(f'{settings.dataset} {settings.model}')
-    histories = []
-    for run in range(args.runs):
-        _, history = training.train_once(settings, args.root, args.seed, run,
-                                         args.device,
-                                         lambda _: progress.update())
-        progress.update(settings.epochs - len(history.loss))
-        histories.append(history)
-
-    scores = [100 * history.test_score for history in histories]
-    return {
-        'dataset': settings.dataset,
-        'model': settings.model,
-        'metric': training.metric_name(settings.dataset),
-        'accuracy_mean': statistics.fmean(scores),
-        'accuracy_std': statistics.pstdev(scores),
-        'accuracies': scores,
-        'val_accuracies': [100 * h.best_val_score for h in histories],
-        'epoch_ms': 1000 * statistics.median(
-            seconds for h in histories for seconds in h.step_seconds),
-        'settings': {**asdict(settings), 'seed': args.seed},
-        'versions': files.versions(),
-    }
-
-
-def table(results: list[dict[str, Any]]) -> str:
-    rows = [(r['dataset'], r['model'], r['metric'],
-             f"{r['accuracy_mean']:.1f} +/- {r['accuracy_std']:.1f}",
-             r['epoch_ms']) for r in results]
-    return tabulate(rows, ['dataset', 'model', 'metric', 'test (%)',
-                           'epoch (ms)'], tablefmt='github', floatfmt='.2f')
 
 
 def main() -> None:

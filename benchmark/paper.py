@@ -2,13 +2,10 @@
 
 Each result is stored as it comes, so a stopped command resumes.
 """
-import argparse
-
 from common import cli, outputs, plots
-from common.cli import number, one_of
+from common.runner import Runner
 from paper import causes, figures, tables
 from paper.published import DATASETS
-from paper.study import Study
 
 # Each experiment, with the data sets that the paper runs it on.
 EXPERIMENTS = {
@@ -26,31 +23,28 @@ EXPERIMENTS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('experiment', nargs='*', type=one_of(EXPERIMENTS),
-                        help=f"any of {', '.join(EXPERIMENTS)} (default: all)")
-    parser.add_argument('--dataset', nargs='+', type=one_of(DATASETS),
-                        help="default: those of the paper's experiment")
-    parser.add_argument('--runs', type=number(int, 1),
-                        help='runs of each model (default: 10)')
-    cli.add_root(parser)
+    parser = cli.Parser(__doc__)
+    parser.add_names('experiment', EXPERIMENTS)
+    parser.add_names('--dataset', DATASETS, "those of the paper's experiment")
+    parser.add_count('--runs', 'runs of each model (default: 10)')
+    parser.add_root()
     args = outputs.parse(parser)
 
-    study = Study(args.root, args.out,
-                  args.runs or (1 if args.quick else 10),
-                  epochs=2 if args.quick else None)
+    runner = Runner.of('paper', args,
+                       runs=args.runs or (1 if args.quick else 10))
     names = args.experiment or EXPERIMENTS
     if any(name.startswith('figure') for name in names):
         cli.check_writable(args.figures)
     for name in names:
         experiment, usual = EXPERIMENTS[name]
         result = experiment(
-            study, args.dataset or (usual[:1] if args.quick else usual))
+            runner, args.dataset or (usual[:1] if args.quick else usual))
         if isinstance(result, dict):
-            outputs.show(result, args.publish)
+            outputs.show(result, args.publish, 'reproduction.md')
         else:
             plots.save(result, args.figures / f'{name}.png')
             print(f'\nWrote {args.figures / name}.png')
+    runner.report()
 
 
 if __name__ == '__main__':

@@ -9,8 +9,8 @@ import warnings
 import torch
 from tqdm import tqdm
 
-from common import cli, files, pages, timing
-from common.cli import UsageError, number, one_of
+from common import cli, files, outputs, timing
+from common.cli import UsageError, number
 from common.store import locate
 from speed import cases, report
 from speed.contest import GRAPHS, Bench
@@ -18,30 +18,6 @@ from speed.contest import GRAPHS, Bench
 CASES = ('layer', *cases.CASES)
 NEED_NO_DATA = ('layer', 'tagconv', 'appnp', 'new_graph', 'learned_weights',
                 'first_step_memory', 'growth')
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--case', nargs='+', type=one_of(CASES),
-                        help=f"any of {', '.join(CASES)} (default: all)")
-    parser.add_argument('--graph', nargs='+', type=one_of(GRAPHS),
-                        help=f"any of {', '.join(GRAPHS)} (default: all)")
-    parser.add_argument('--width', nargs='+', type=number(int, 1),
-                        help='for the case "layer" (default: 16 64 256)')
-    parser.add_argument('--threads', nargs='+', type=number(int, 1),
-                        default=[2, 1], help='"layer" runs with each, and the '
-                        'other cases with the most (default: 2 1)')
-    parser.add_argument('--device', type=cli.device, default='cpu')
-    parser.add_argument('--quick', action='store_true',
-                        help='seconds: a small generated graph, no compiler')
-    parser.add_argument('--json', type=cli.output_file, metavar='FILE',
-                        default='results/speed.json',
-                        help='the plot goes beside it (default: %(default)s)')
-    parser.add_argument('--publish', type=cli.path, metavar='FILE',
-                        help="measure nothing, and put an earlier run's JSON "
-                        "file into the manual")
-    cli.add_root(parser)
-    return parser.parse_args()
 
 
 def measure(args: argparse.Namespace) -> list[report.Record]:
@@ -71,29 +47,44 @@ def measure(args: argparse.Namespace) -> list[report.Record]:
 
 
 def main() -> None:
-    args = parse_arguments()
-    if args.publish:
-        if not args.publish.exists():  # It may name ours.
-            args.publish = locate(args.publish.parent, 'speed',
-                                  args.publish.name)
-        try:
-            records = json.loads(args.publish.read_bytes())['records']
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(f'cannot read {args.publish}: {error}') from error
-        for name, table in report.tables(records).items():
-            pages.fill(pages.DOCS / 'performance.md', name, table)
-        report.plot(records, pages.DOCS / 'figures' / 'speed.png')
-        return
+    parser = cli.Parser(__doc__)
+    parser.add_names('--case', CASES)
+    parser.add_names('--graph', GRAPHS)
+    parser.add_argument('--width', nargs='+', type=number(int, 1),
+                        help='for the case "layer" (default: 16 64 256)')
+    parser.add_argument('--threads', nargs='+', type=number(int, 1),
+                        default=[2, 1], help='"layer" runs with each, and the '
+                        'other cases with the most (default: 2 1)')
+    parser.add_device()
+    parser.add_argument('--quick', action='store_true',
+                        help='seconds: a small generated graph, no compiler')
+    parser.add_argument('--json', type=cli.output_file, metavar='FILE',
+                        default='results/speed.json',
+                        help='the plot goes beside it (default: %(default)s)')
+    parser.add_argument('--publish', type=cli.path, metavar='FILE',
+                        help="measure nothing, and put an earlier run's JSON "
+                        "file into the manual")
+    parser.add_root()
+    args = parser.parse_args()
 
-    plot = args.json.with_suffix('.png')
-    cli.check_writable(plot.parent)
-    warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
-    records = measure(args)
-    report.plot(records, plot)
+    if file := args.publish:
+        if not file.exists():  # It may name ours.
+            file = locate(file.parent, 'speed', file.name)
+        try:
+            records = json.loads(file.read_bytes())['records']
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(f'cannot read {file}: {error}') from error
+        print(f'These results were stored in {file}, and were not run now.')
+        plot = outputs.DOCS / 'figures' / 'speed.png'
+    else:
+        plot = args.json.with_suffix('.png')
+        cli.check_writable(plot.parent)
+        warnings.filterwarnings('ignore', message='Sparse (CSR|invariant)')
+        records = measure(args)
     print('Times are medians in ms, with the interquartile range in brackets.'
           ' Memory is in MB.')
-    for name, table in report.tables(records).items():
-        print(f'\n{name}\n\n{table}')
+    outputs.show(report.tables(records), bool(file), 'performance.md')
+    report.plot(records, plot)
 
 
 if __name__ == '__main__':

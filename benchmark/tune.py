@@ -5,38 +5,14 @@ settings with ``citation.py --tuned``.
 """
 import argparse
 
-from accuracy import spaces, tuned
-from accuracy.search import Search
-from common import cli, datasets, outputs, pages, workers
-from common.cli import number, one_of
+from accuracy import search, tuned
+from common import cli, datasets, outputs
+from common.runner import Runner
+from common.tables import markdown
 
 TRIALS = 30
 # A trial on these takes several times as long as one on Cora.
 FEWER_TRIALS = dict.fromkeys(['PubMed', 'Computers', 'Tolokers'], 10)
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        '--dataset', nargs='+', action='extend',
-        type=one_of(datasets.DATASETS),
-        help=f"any of {', '.join(datasets.DATASETS)} (default: those of the "
-        f"manual's tuned table)")
-    parser.add_argument(
-        '--split', type=one_of(datasets.SPLITS),
-        help="default: those of the manual's tuned table, or else random")
-    parser.add_argument(
-        '--model', nargs='+', action='extend', type=one_of(spaces.OWN),
-        help=f"any of {', '.join(spaces.OWN)} (default: all)")
-    parser.add_argument(
-        '--trials', type=number(int, 1),
-        help=f"for each model, stored ones included (default: {TRIALS}, and "
-        f"fewer on {', '.join(FEWER_TRIALS)})")
-    parser.add_argument('--device', type=cli.device, default='cpu',
-                        help='a torch device (default: cpu)')
-    workers.add_jobs(parser)
-    cli.add_root(parser)
-    return outputs.parse(parser, publishes=False)
 
 
 def tasks(args: argparse.Namespace) -> list[tuple[str, str]]:
@@ -52,28 +28,42 @@ def tasks(args: argparse.Namespace) -> list[tuple[str, str]]:
 
 
 def main() -> None:
-    args = parse_arguments()
-    searches = []
-    for name, split in tasks(args):
-        datasets.load(name, args.root, split)  # Fails before any trial.
-        trials = args.trials or (2 if args.quick else FEWER_TRIALS.get(
-            name, TRIALS))
-        searches += [Search(name, split, model, trials, args.root, args.out,
-                            args.device, 3 if args.quick else None)
-                     for model in dict.fromkeys(args.model or spaces.OWN)]
-    workers.run_all(Search.run, searches, args.jobs, 'search')
+    parser = cli.Parser(__doc__)
+    usual = "those of the manual's tuned table"
+    parser.add_names('--dataset', datasets.DATASETS, usual)
+    parser.add_argument('--split', type=cli.one_of(datasets.SPLITS),
+                        help=f'default: {usual}, or else random')
+    parser.add_names('--model', tuned.MODELS)
+    parser.add_count('--trials', 'for each model, stored ones included '
+                     f"(default: {TRIALS}; less on {', '.join(FEWER_TRIALS)})")
+    parser.add_device()
+    parser.add_jobs()
+    parser.add_root()
+    args = outputs.parse(parser, publishes=False)
+
+    runner = Runner.of('accuracy', args, epochs=3 if args.quick else None)
+    searches = [search.Search(name, split, model, args.trials or (
+        2 if args.quick else FEWER_TRIALS.get(name, TRIALS)))
+        for name, split in tasks(args)
+        for model in dict.fromkeys(args.model or tuned.MODELS)]
+    for each in searches:  # Whatever will fail does so before any trial.
+        each.open(runner)
+        datasets.load(each.dataset, args.root, each.split)
+    runner.share(search.complete, searches, 'searches')
 
     rows = []
-    for search in searches:
-        names = (search.dataset, search.split, search.model)
-        best = tuned.best_trial(args.out, *names)
+    for each in searches:
+        search.complete(runner, each)  # Reads what the workers stored.
+        names = (each.dataset, each.split, each.model)
+        best = tuned.best_trial(runner, *names)
         values = ', '.join(f'{name}={value:.3g}' if isinstance(value, float)
                            else f'{name}={value}'
                            for name, value in best['values'].items())
-        rows.append([*names, len(tuned.trials(args.out, *names)),
+        rows.append([*names, len(tuned.trials(runner, *names)),
                      f"{best['val']:.1f}", values])
-    print(pages.markdown(['dataset', 'split', 'model', 'trials',
-                          'validation (%)', 'best settings'], rows))
+    print(markdown(['dataset', 'split', 'model', 'trials', 'validation (%)',
+                    'best settings'], rows))
+    runner.report()
 
 
 if __name__ == '__main__':

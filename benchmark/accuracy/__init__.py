@@ -1,1 +1,1 @@
-"""The parts of ``accuracy.py`` and ``tune.py``."""
+"""The parts of ``citation.py``, ``tune.py`` and ``accuracy.py``."""

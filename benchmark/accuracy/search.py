@@ -1,18 +1,17 @@
 """One model's search on one data set."""
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 
-import numpy as np
 import optuna
 
-from common import datasets, training
+from common import datasets
 from common.cli import UsageError
+from common.runner import Runner
 from common.settings import Settings
-from common.store import Record
+from common.store import Record, Store
 
-from . import spaces, tuned
+from . import runs, spaces, tuned
 
 RANDOM_TRIALS, FINALISTS = 5, 3
 SMALL_GRAPH = 1000
@@ -26,81 +25,66 @@ class Search:
     split: str
     model: str
     trials: int
-    root: Path
-    folder: Path
-    device: str = 'cpu'
-    epochs: int | None = None
 
-    def run(self) -> None:
-        """Adds trials until there are enough, and repeats the best ones.
-
-        A trial depends on its number and on the stored ones alone, so a search
-        that was killed ends as an unbroken one does.
-        """
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        store = tuned.trial_store(self.folder, self.dataset)
+    def open(self, runner: Runner) -> tuple[Store, Record]:
+        """The store, and the settings that all records of the search have."""
+        store = tuned.trial_store(runner, self.dataset)
         names = {'split': self.split, 'model': self.model}
-        key = {**names, 'epochs': self.epochs,
+        key = {**names, 'epochs': runner.epochs,
                'space': spaces.digest(self.model)}
         if any(key.items() - stored.items() for stored, _ in store.items()
                if names.items() <= stored.items()):
             raise UsageError(
-                f'{self.folder} has a search for {self.model} on '
-                f'{self.dataset} with other ranges or another --quick; name '
-                f'another --out folder')
-        earlier: list[Record] = []
-        for number in range(self.trials):
-            earlier.append(store.get({'trial': number, **key},
-                                     lambda: self._trial(earlier)))
-        # The best of many noisy scores is often just the luckiest.
-        ranked = sorted(range(self.trials), key=lambda i: -earlier[i]['val'])
-        for number in ranked[:FINALISTS]:
-            store.get({'finalist': number, **key},
-                      partial(self._finalist, earlier[number]))
+                f'{runner.out} has a search for {self.model} on {self.dataset}'
+                f' with other ranges or another --quick; name another --out')
+        return store, key
 
-    def _trial(self, earlier: list[Record]) -> Record:
-        values = self._suggest(earlier)
-        settings = spaces.to_settings(self.dataset, self.split, self.model,
-                                      values)
-        settings = replace(settings, epochs=self.epochs or settings.epochs)
-        start = time.perf_counter()
-        score = np.mean([self._score(settings, run)
-                         for run in range(self._runs()[0])])
-        return {'val': round(float(score), 3), 'values': values,
-                'settings': asdict(settings), 'device': self.device,
-                'seconds': round(time.perf_counter() - start, 1)}
 
-    def _finalist(self, trial: Record) -> Record:
-        done, runs = self._runs()
-        start = time.perf_counter()
+def complete(runner: Runner, search: Search) -> None:
+    """Adds trials until there are enough, and repeats the best ones.
+
+    A trial depends on its number and on the stored ones alone, so a search
+    that was killed ends as an unbroken one does.
+    """
+    def scored(trial: Record, is_finalist: bool) -> Record:
+        graph = datasets.load(search.dataset, runner.root, search.split)
+        counts = SMALL_GRAPH_RUNS if graph.num_nodes < SMALL_GRAPH else RUNS
+        done, count = counts if is_finalist else (0, counts[0])
+        settings, start = Settings(**trial['settings']), time.perf_counter()
         total = done * trial['val'] + sum(
-            self._score(Settings(**trial['settings']), run)
-            for run in range(done, runs))
-        return {**trial, 'val': round(total / runs, 3), 'device': self.device,
+            runs.train(settings, runner.root, runner.device, run,
+                       for_choice=True)['val'] for run in range(done, count))
+        return {**trial, 'val': round(total / count, 3),
+                'device': runner.device,
                 'seconds': round(time.perf_counter() - start, 1)}
 
-    def _runs(self) -> tuple[int, int]:
-        graph = datasets.load(self.dataset, self.root, self.split)
-        return SMALL_GRAPH_RUNS if graph.num_nodes < SMALL_GRAPH else RUNS
+    def new_trial() -> Record:
+        values = _suggest(search.model, trials)
+        settings = runner.shortened(spaces.to_settings(
+            search.dataset, search.split, search.model, values))
+        return scored({'val': 0, 'values': values,
+                       'settings': asdict(settings)}, is_finalist=False)
 
-    def _suggest(self, earlier: list[Record]) -> Record:
-        first = spaces.first_trials(self.model)
-        if len(earlier) < len(first):
-            return first[len(earlier)]
-        ranges = {name: allowed
-                  for name, (_, allowed) in spaces.space(self.model).items()}
-        study = optuna.create_study(
-            direction='maximize', sampler=optuna.samplers.TPESampler(
-                seed=len(earlier), n_startup_trials=RANDOM_TRIALS))
-        study.add_trials(
-            optuna.trial.create_trial(params=trial['values'],
-                                      distributions=ranges, value=trial['val'])
-            for trial in earlier)
-        return study.ask(ranges).params
+    store, key = search.open(runner)
+    trials: list[Record] = []
+    for number in range(search.trials):
+        trials.append(store.get({'trial': number, **key}, new_trial))
+    # The best of many noisy scores is often just the luckiest.
+    ranked = sorted(range(search.trials), key=lambda i: -trials[i]['val'])
+    for number in ranked[:FINALISTS]:
+        store.get({'finalist': number, **key},
+                  partial(scored, trials[number], is_finalist=True))
 
-    def _score(self, settings: Settings, run: int) -> float:
-        _, history = training.train_once(settings, self.root,
-                                         training.CHOICE_SEED, run,
-                                         self.device, fast_peers=True,
-                                         scores_test=False)
-        return 100 * training.steady_val_score(history)
+
+def _suggest(model: str, earlier: list[Record]) -> Record:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    ranges = {name: pair[1] for name, pair in spaces.space(model).items()}
+    study = optuna.create_study(
+        direction='maximize', sampler=optuna.samplers.TPESampler(
+            seed=len(earlier), n_startup_trials=RANDOM_TRIALS))
+    study.add_trials(
+        optuna.trial.create_trial(params=trial['values'], distributions=ranges,
+                                  value=trial['val']) for trial in earlier)
+    for values in spaces.first_trials(model)[len(earlier):]:
+        study.enqueue_trial(values)
+    return study.ask(ranges).params

@@ -50,9 +50,8 @@ def space(model: str) -> Space:
 def first_trials(model: str) -> list[dict[str, Any]]:
     """The defaults, and for a peer the same on rescaled features."""
     start = {name: value for name, (value, _) in space(model).items()}
-    if 'rescale' not in start:
-        return [start]
-    return [start, {**start, 'rescale': True}]
+    rescaled = [{**start, 'rescale': True}] if 'rescale' in start else []
+    return [start, *rescaled]
 
 
 def digest(model: str) -> str:

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from common import datasets
 from common.cli import UsageError
-from common.intervals import difference, spread
 from common.models import settings_for
-from common.pages import markdown
+from common.runner import Runner
 from common.settings import Settings
+from common.tables import difference, markdown, signed, spread
 
 from . import tuned
-from .runs import Runner
+from .runs import repeat, scores_of
 
 RUNS, CHOICE_RUNS = 10, 2
 WIDTH = 64
+TIMED_SECONDS = 0.5
 BASELINES = {'mlp': 'MLP', 'gcn': 'GCN'}
 TUNED = {**BASELINES, 'gat': 'GAT', 'appnp': 'APPNP', 'gcnii': 'GCNII',
          'cheb': '`ChebConv`', 'taylornet': 'TaylorNet'}
@@ -54,8 +55,8 @@ def untuned(runner: Runner, names: Sequence[str]) -> str:
     plan |= _in_the_better_units(runner, {
         cell: settings for cell, settings in plan.items()
         if settings.model in BASELINES})
-    scores = runner.scores({cell: runner.repeat(settings, RUNS)
-                            for cell, settings in plan.items()}, 'test')
+    scores = scores_of(runner, {cell: repeat(runner, settings, RUNS)
+                                for cell, settings in plan.items()}, 'test')
 
     rows = []
     for task in tasks:
@@ -71,8 +72,8 @@ def _in_the_better_units(
     """Rescales a baseline's features where validation nodes favour it."""
     choices = {(cell, rescale): replace(settings, options={'rescale': rescale})
                for cell, settings in plan.items() for rescale in (False, True)}
-    scores = runner.scores({
-        choice: runner.repeat(settings, CHOICE_RUNS, for_choice=True)
+    scores = scores_of(runner, {
+        choice: repeat(runner, settings, CHOICE_RUNS, for_choice=True)
         for choice, settings in choices.items()}, 'val')
     return {cell: choices[cell, bool(scores[cell, True].mean() >
                                      scores[cell, False].mean())]
@@ -82,12 +83,10 @@ def _in_the_better_units(
 def untuned_times(runner: Runner, names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        ours = settings_for(name, 'taylornet', 'random', hidden=WIDTH)
-        times = runner.epoch_times([
-            settings_for(name, 'mlp', 'random', hidden=WIDTH),
-            settings_for(name, 'gcn_sparse', 'random', hidden=WIDTH),
-            settings_for(name, 'appnp', 'random', hidden=WIDTH,
-                         options={'K': ours.K}), ours])
+        plan = [settings_for(name, model, 'random', hidden=WIDTH)
+                for model in ('mlp', 'gcn_sparse', 'appnp', 'taylornet')]
+        plan[2] = replace(plan[2], options={'K': plan[3].K})
+        times = runner.epoch_times(plan, TIMED_SECONDS)
         rows.append([name, *map(_milliseconds, times),
                      f'{times[-1] / times[-2]:.2f}'])
     return markdown(['Graph', *BASELINES.values(), 'APPNP', 'TaylorNet',
@@ -103,22 +102,22 @@ def _among(tasks: Sequence[tuple], names: Sequence[str]) -> list[tuple]:
 
 
 def _best(runner: Runner, names: Sequence[str]) -> dict[tuple, list]:
-    return {task: [tuned.best_settings(*task, model, runner.out)
+    return {task: [tuned.best_settings(runner, *task, model)
                    for model in TUNED]
             for task in _among(tuned.TASKS, names)}
 
 
 def tuned_accuracy(runner: Runner, names: Sequence[str]) -> str:
     best = _best(runner, names)
-    scores = runner.scores({
-        (*task, settings.model): runner.repeat(settings, RUNS)
+    scores = scores_of(runner, {
+        (*task, settings.model): repeat(runner, settings, RUNS)
         for task, plan in best.items() for settings in plan}, 'test')
 
     rows = []
     for task in best:
         cells = [scores[(*task, model)] for model in TUNED]
         highest = max(round(cell.mean(), 1) for cell in cells)
-        counts = {len(tuned.trials(runner.out, *task, model))
+        counts = {len(tuned.trials(runner, *task, model))
                   for model in TUNED}
         trials = ' to '.join(map(str, sorted({min(counts), max(counts)})))
         rows.append([*task, trials, *(
@@ -132,15 +131,16 @@ def tuned_times(runner: Runner, names: Sequence[str]) -> str:
     for task, plan in _best(runner, names).items():
         plan = [replace(settings, model='gcn_sparse')
                 if settings.model == 'gcn' else settings for settings in plan]
-        rows.append([*task, *map(_milliseconds, runner.epoch_times(plan))])
+        times = runner.epoch_times(plan, TIMED_SECONDS)
+        rows.append([*task, *map(_milliseconds, times)])
     return markdown(['Graph', 'Split', *TUNED.values()], rows)
 
 
 def ablation(runner: Runner, names: Sequence[str]) -> str:
     tasks = _among(ABLATED, names)
-    scores = runner.scores({
-        (label, name): runner.repeat(
-            settings_for(name, 'taylornet', split, **changes), count,
+    scores = scores_of(runner, {
+        (label, name): repeat(
+            runner, settings_for(name, 'taylornet', split, **changes), count,
             for_choice=True, edit=edit)
         for label, (changes, edit) in ABLATIONS.items()
         for name, split, count in tasks
@@ -150,9 +150,8 @@ def ablation(runner: Runner, names: Sequence[str]) -> str:
         if (label, name) not in scores:
             return ''
         own, base = scores[label, name], scores['TaylorNet', name]
-        if label == 'TaylorNet':
-            return f'{own.mean():.1f}'
-        return f'{round((own - base).mean(), 1) + 0.0:+.1f}'
+        return (f'{own.mean():.1f}' if label == 'TaylorNet' else
+                signed((own - base).mean(), 1))
 
     return markdown(
         ['Change', *(f'{name} ({count})' for name, _, count in tasks)],

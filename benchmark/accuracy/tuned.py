@@ -1,11 +1,11 @@
 """The best settings that a search has stored."""
 import shlex
-from pathlib import Path
 
 from common import datasets
 from common.cli import UsageError
+from common.runner import Runner
 from common.settings import Settings
-from common.store import OURS, Record, Store, open_store
+from common.store import Record, Store
 
 MODELS = ('mlp', 'gcn', 'gat', 'appnp', 'gcnii', 'cheb', 'taylornet')
 # The data sets and splits that have committed settings.
@@ -16,36 +16,35 @@ TASKS = (
 )
 
 
-def trial_store(folder: Path, dataset: str) -> Store:
+def trial_store(runner: Runner, dataset: str) -> Store:
     # Release 0.1.0 wrote a file for each search.
-    return open_store(folder, 'accuracy', f'tuning/{dataset}.jsonl', {
-        folder / f'tuning/{dataset}-{split}-{model}.jsonl':
+    return runner.store(f'tuning/{dataset}', {
+        runner.out / f'tuning/{dataset}-{split}-{model}.jsonl':
         {'split': split, 'model': model}
         for split in datasets.SPLITS for model in MODELS})
 
 
-def trials(folder: Path, dataset: str, split: str, model: str,
+def trials(runner: Runner, dataset: str, split: str, model: str,
            stage: str = 'trial') -> list[Record]:
     """The stage 'finalist' has the best trials, scored on more runs."""
-    return [result for key, result in trial_store(folder, dataset).items()
+    return [result for key, result in trial_store(runner, dataset).items()
             if stage in key and (key['split'], key['model']) == (split, model)]
 
 
-def best_trial(folder: Path, dataset: str, split: str, model: str) -> Record:
+def best_trial(runner: Runner, dataset: str, split: str, model: str) -> Record:
     datasets.check_split(dataset, split)
-    found = trials(folder, dataset, split, model, 'finalist')
+    found = trials(runner, dataset, split, model, 'finalist')
     if not found:
         advice = f"only {', '.join(MODELS)} have a search"
         if model in MODELS:
             advice = 'search with: ' + shlex.join([
                 'python', 'benchmark/tune.py', '--dataset', dataset, '--split',
-                split, '--model', model, '--out', str(folder)])
+                split, '--model', model, '--out', str(runner.out)])
         raise UsageError(
             f"there are no tuned settings for {model} on {dataset} with the "
-            f"'{split}' split in {folder}; {advice}")
+            f"'{split}' split in {runner.out}; {advice}")
     return max(found, key=lambda trial: trial['val'])
 
 
-def best_settings(dataset: str, split: str, model: str,
-                  folder: Path = OURS) -> Settings:
-    return Settings(**best_trial(folder, dataset, split, model)['settings'])
+def best_settings(runner: Runner, *names: str) -> Settings:
+    return Settings(**best_trial(runner, *names)['settings'])

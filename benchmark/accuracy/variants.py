@@ -26,7 +26,7 @@ class Step(Module):
 
 
 def no_hidden_filter(model: TaylorNet, data: Data) -> None:
-    model.hidden_filter.raw_theta.requires_grad_(False)
+    model.hidden_filter.requires_grad_(False)
 
 
 def no_feature_scale(model: TaylorNet, data: Data) -> None:

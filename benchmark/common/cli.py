@@ -93,12 +93,38 @@ def device(text: str) -> str:
     return text.lower()
 
 
-def add_root(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        '--root', type=path,
-        default=os.environ.get('TGCN_DATA') or REPOSITORY / 'data',
-        help="the data, in one folder for each of PyG's data set classes "
-        "(default: $TGCN_DATA, or else data/)")
+class Parser(argparse.ArgumentParser):
+    """Knows the kinds of option that several scripts have."""
+    def __init__(self, description: str) -> None:
+        super().__init__(description=description)
+        self.set_defaults(root=None, device='cpu', jobs=1, publish=False)
+
+    def add_names(self, flag: str, names: Iterable[str],
+                  default: str = 'all') -> None:
+        self.add_argument(
+            flag, nargs='+' if flag.startswith('-') else '*', action='extend',
+            type=one_of(names),
+            help=f"any of {', '.join(names)} (default: {default})")
+
+    def add_count(self, flag: str, text: str, default: int | None = None,
+                  low: int = 1) -> None:
+        self.add_argument(
+            flag, type=number(int, low), default=default,
+            help=text if default is None else f'{text} (default: {default})')
+
+    def add_device(self, text: str = 'a torch device') -> None:
+        self.add_argument('--device', type=device, default='cpu',
+                          help=f'{text} (default: cpu)')
+
+    def add_jobs(self) -> None:
+        self.add_count('--jobs', 'processes that work side by side', 1)
+
+    def add_root(self) -> None:
+        self.add_argument(
+            '--root', type=path,
+            default=os.environ.get('TGCN_DATA') or REPOSITORY / 'data',
+            help="the data, in one folder for each of PyG's data set classes "
+            "(default: $TGCN_DATA, or else data/)")
 
 
 def first_line(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Loads the node classification data sets."""
+"""Loads the node classification data sets, and generates a graph."""
 import contextlib
 import io
 import warnings
@@ -10,30 +10,26 @@ from typing import Any
 import torch
 from sklearn.datasets import load_digits
 from sklearn.neighbors import kneighbors_graph
+from torch import Tensor
 from torch_geometric import datasets
 from torch_geometric.data import Data, Dataset
 from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
 
 from .cli import UsageError, first_line
 
+PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
+SCORED_BY_AUC = ('Minesweeper', 'Tolokers')
 CLASSES = {
-    'Cora': 'Planetoid',
-    'CiteSeer': 'Planetoid',
-    'PubMed': 'Planetoid',
+    **dict.fromkeys(PLANETOID, 'Planetoid'),
     'Cora_ML': 'CitationFull',
-    'Texas': 'WebKB',
-    'Cornell': 'WebKB',
-    'Wisconsin': 'WebKB',
+    **dict.fromkeys(['Texas', 'Cornell', 'Wisconsin'], 'WebKB'),
     'Actor': 'Actor',
     'Computers': 'Amazon',
-    'Minesweeper': 'HeterophilousGraphDataset',
-    'Tolokers': 'HeterophilousGraphDataset',
+    **dict.fromkeys(SCORED_BY_AUC, 'HeterophilousGraphDataset'),
     'Digits': None,
 }
 DATASETS = tuple(CLASSES)
-PLANETOID = ('Cora', 'CiteSeer', 'PubMed')
 CITATION = (*PLANETOID, 'Cora_ML')
-SCORED_BY_AUC = ('Minesweeper', 'Tolokers')
 SPLITS = ('random', 'public', 'geom-gcn')
 NUM_FIXED_SPLITS = 10
 # Below this share of non-zero features, the sparse kernel is the faster one.
@@ -106,18 +102,33 @@ def with_split(data: Data, split: str, seed: int, run: int) -> Data:
 
 
 @cache
-def rescaled(x: torch.Tensor) -> torch.Tensor:
+def rescaled(x: Tensor) -> Tensor:
     """The rows then have a root mean square length of 1."""
     return x / x.square().sum(dim=1).mean().sqrt()
 
 
 @cache
-def sparse_if_faster(x: torch.Tensor) -> torch.Tensor:
+def sparse_if_faster(x: Tensor) -> Tensor:
     if x.count_nonzero() > SPARSE_DENSITY * x.numel():
         return x
     with warnings.catch_warnings():
         warnings.simplefilter('ignore', UserWarning)  # "CSR is in beta".
         return x.to_sparse_csr()
+
+
+def skewed_graph(num_nodes: int, num_edges: int, seed: int = 0) -> Tensor:
+    """An undirected graph with about ``num_edges`` edge columns.
+
+    One end of each edge is uniform, and the other follows a power law. Node
+    numbers carry no locality, which is the hard case for a sparse product.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    rank = torch.rand(num_edges // 2, generator=generator).pow_(3)
+    popular = torch.randperm(num_nodes, generator=generator)[
+        rank.mul_(num_nodes - 1).long()]
+    uniform = torch.randint(num_nodes, rank.shape, generator=generator)
+    edges = torch.stack([popular, uniform])[:, popular != uniform]
+    return to_undirected(edges, num_nodes=num_nodes)
 
 
 def _digits() -> Data:

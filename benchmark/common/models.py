@@ -17,16 +17,9 @@ CONVS = {
     'type4': tgcn.FullTaylorConv,
     'adaptive': tgcn.AdaptiveTaylorConv,
 }
-PEERS = {
-    'gcn': peers.gcn,
-    'gcn_sparse': peers.gcn_sparse,
-    'gat': peers.gat,
-    'gin': peers.gin,
-    'appnp': peers.appnp,
-    'cheb': peers.cheb,
-    'gcnii': peers.gcnii,
-    'mlp': peers.mlp,
-}
+PEERS = {peer.__name__: peer
+         for peer in (peers.gcn, peers.gcn_sparse, peers.gat, peers.gin,
+                      peers.appnp, peers.cheb, peers.gcnii, peers.mlp)}
 MODELS = (*PEERS, *CONVS, 'taylornet')
 NEED_DENSE_FEATURES = ('gcn', 'cheb')
 # The models that the paper does not have come with settings of their own.

@@ -18,6 +18,8 @@ class Peer(torch.nn.Module):
                  encoder: torch.nn.Module | None = None) -> None:
         super().__init__()
         self.dropout, self.encoder, self.body = dropout, encoder, body
+        if isinstance(body, BasicGNN):
+            body.dropout = dropout
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         x = self.dropout(x)
@@ -60,17 +62,15 @@ class GCNII(torch.nn.Module):
 
 def gcn(settings: Settings, features: int, classes: int) -> Peer:
     body = nn.GCN(features, settings.hidden, settings.layers, classes,
-                  dropout=settings.dropout, cached=True)
+                  cached=True)
     return Peer(body, torch.nn.Dropout(settings.dropout))
 
 
 def gcn_sparse(settings: Settings, features: int, classes: int) -> Peer:
     """The same model, with the sparse features and dropout of ours."""
-    model = gcn(settings, features, classes)
-    model.dropout = model.body.dropout = Dropout(settings.dropout)
-    first = model.body.convs[0]
-    first.lin = sparse_twin(first.lin)
-    return model
+    body = gcn(settings, features, classes).body
+    body.convs[0].lin = sparse_twin(body.convs[0].lin)
+    return Peer(body, Dropout(settings.dropout))
 
 
 def gat(settings: Settings, features: int, classes: int) -> Peer:
@@ -81,7 +81,6 @@ def gat(settings: Settings, features: int, classes: int) -> Peer:
                   heads=heads, act='elu', dropout=settings.dropout)
     body.convs[-1] = nn.GATConv(widths[-1], classes, dropout=settings.dropout)
     body.convs[0].lin = sparse_twin(body.convs[0].lin)
-    body.dropout = Dropout(settings.dropout)
     return Peer(body, Dropout(settings.dropout))
 
 
@@ -89,12 +88,10 @@ def gin(settings: Settings, features: int, classes: int) -> Peer:
     """A sum commutes with the first weights, so these run before it."""
     body = nn.GIN(settings.hidden, settings.hidden, settings.layers, classes,
                   train_eps=True)
-    for conv, width in zip(
-            body.convs, [settings.hidden] * (settings.layers - 1) + [classes],
-            strict=True):
+    for conv in body.convs:
+        width = classes if conv is body.convs[-1] else settings.hidden
         # PyG narrows the last MLP to the classes, where its ReLUs die.
         conv.nn = nn.MLP([settings.hidden, settings.hidden, width], norm=None)
-    body.dropout = Dropout(settings.dropout)
     return Peer(body, Dropout(settings.dropout),
                 SparseInputLinear(features, settings.hidden, bias=False))
 
@@ -109,7 +106,6 @@ def cheb(settings: Settings, features: int, classes: int) -> Peer:
     """``K`` is the highest power, which is one less than PyG's ``K``."""
     body = ChebNet(features, settings.hidden, settings.layers, classes,
                    K=settings.K + 1)
-    body.dropout = Dropout(settings.dropout)
     return Peer(body, Dropout(settings.dropout))
 
 

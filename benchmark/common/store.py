@@ -27,16 +27,16 @@ def locate(out: Path, study: str, name: str) -> Path:
 
 
 class Store:
-    """It also serves the ``older`` files, and never writes to them.
-
-    Each comes with the settings that its name stood for.
-    """
+    """``older`` has files to read too, with the settings that each implies."""
     def __init__(self, file: Path,
                  older: dict[Path, Record] | None = None) -> None:
         self.file = file
         self._records: dict[str, Record] = {}
         for source, implied in {**(older or {}), file: {}}.items():
             self._records |= _read(source, implied)
+        self._found = set(self._records)
+        # For each result that was served, whether it was there at the start.
+        self.served: dict[str, bool] = {}
 
     def __contains__(self, settings: Record) -> bool:
         return _key(settings) in self._records
@@ -64,13 +64,8 @@ class Store:
                     json.dumps(record, separators=(',', ':')) + '\n'
                     for record in records.values()))
             self._records |= records
+        self.served[key] = key in self._found
         return self._records[key]['result']
-
-
-def open_store(out: Path, study: str, name: str,
-               older: dict[Path, Record] | None = None) -> Store:
-    # Release 0.1.0 kept a user's runs in the default folder itself.
-    return Store(locate(out, study, name), {**(older or {}), out / name: {}})
 
 
 def _read(file: Path, implied: Record) -> dict[str, Record]:

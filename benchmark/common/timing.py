@@ -13,6 +13,7 @@ Step = Callable[[], object]
 
 TURN_SECONDS = 0.03
 MIN_TURNS = 3
+PERCENTILES = {'ms': 50, 'q1_ms': 25, 'q3_ms': 75}
 
 
 def take_turns(steps: dict[str, Step], turns: int,
@@ -27,11 +28,14 @@ def take_turns(steps: dict[str, Step], turns: int,
         for name, step in steps.items():
             if turn >= MIN_TURNS and sum(samples[name]) > seconds:
                 continue
-            first = _time(step)
+            first = seconds_of(step)
             repeats = min(int(TURN_SECONDS / first), 30)
             # The first call after another contender finds the caches cold.
-            samples[name] += [_time(step) for _ in range(repeats)] or [first]
-    return {name: _summary(times) for name, times in samples.items()}
+            samples[name] += [seconds_of(step)
+                              for _ in range(repeats)] or [first]
+    return {name: {key: round(1000 * np.percentile(times, share), 4)
+                   for key, share in PERCENTILES.items()}
+            for name, times in samples.items()}
 
 
 def peak_megabytes(step: Step, device: str = 'cpu') -> float:
@@ -65,7 +69,7 @@ def hardware(device: str = 'cpu') -> str:
     return f'{name}, {torch.backends.cpu.get_cpu_capability()}'
 
 
-def _time(step: Step) -> float:
+def seconds_of(step: Step) -> float:
     _wait()
     start = time.perf_counter()
     step()
@@ -76,9 +80,3 @@ def _time(step: Step) -> float:
 def _wait() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-
-
-def _summary(seconds: list[float]) -> dict[str, float]:
-    low, median, high = 1000 * np.percentile(seconds, [25, 50, 75])
-    return {'ms': round(median, 4), 'q1_ms': round(low, 4),
-            'q3_ms': round(high, 4)}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_geometric_tgcn import train
@@ -89,14 +90,18 @@ def training_step(settings: Settings, root: Path,
     nodes = data.train_mask.nonzero().flatten()
 
     def step() -> None:
-        optimizer.zero_grad()
-        logits = model(data.x, data.edge_index)[nodes]
-        torch.nn.functional.cross_entropy(logits, data.y[nodes]).backward()
-        optimizer.step()
+        update(optimizer, model(data.x, data.edge_index)[nodes], data.y[nodes])
 
     step()
     return step
 
 
-def metric_name(dataset: str) -> str:
-    return 'ROC AUC' if dataset in datasets.SCORED_BY_AUC else 'accuracy'
+def update(optimizer: torch.optim.Optimizer, logits: Tensor, y: Tensor,
+           weight: Tensor | None = None) -> None:
+    optimizer.zero_grad()
+    torch.nn.functional.cross_entropy(logits, y, weight).backward()
+    optimizer.step()
+
+
+def percent(score: float) -> float:
+    return round(100 * score, 3)

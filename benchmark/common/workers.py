@@ -1,5 +1,4 @@
 """Runs independent jobs side by side, one thread each."""
-import argparse
 import contextlib
 import multiprocessing
 import os
@@ -13,17 +12,12 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from .cli import UsageError, number
-
-
-def add_jobs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('--jobs', type=number(int, 1), default=1,
-                        help='processes that work side by side (default: 1)')
+from .cli import UsageError
 
 
 def run_all(work: Callable[[Any], object], items: Sequence[Any], jobs: int,
-            unit: str) -> None:
-    progress = partial(tqdm, total=len(items), unit=unit, leave=False,
+            label: str) -> None:
+    progress = partial(tqdm, total=len(items), desc=label, leave=False,
                        disable=not items)
     if jobs == 1 or len(items) <= 1:
         for item in progress(items):

@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch_geometric.data import Data
+from torch_geometric.utils import dense_to_sparse
 
 TASKS = {'PATTERN': (3, 2), 'CLUSTER': (7, 6)}  # Feature values and classes.
 NUM_PATTERNS = 100
@@ -51,7 +52,6 @@ def _cluster(rng: Generator) -> Data:
 
 def _sample(rng: Generator, chance: np.ndarray, x: np.ndarray,
             y: np.ndarray) -> Data:
-    upper = np.triu(rng.random(chance.shape) < chance, 1)
-    return Data(
-        x=torch.from_numpy(x), y=torch.from_numpy(y).long(),
-        edge_index=torch.from_numpy(np.stack((upper | upper.T).nonzero())))
+    upper = torch.from_numpy(rng.random(chance.shape) < chance).triu(1)
+    return Data(x=torch.from_numpy(x), y=torch.from_numpy(y).long(),
+                edge_index=dense_to_sparse(upper | upper.T)[0])

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
+from scipy.stats.contingency import crosstab
 from sklearn.cluster import spectral_clustering
 from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 from torch import Tensor
@@ -18,7 +19,6 @@ import torch_geometric_tgcn as tgcn
 NEIGHBOURS = 20
 HIDDEN = 40
 DROPOUT = 0.5
-Segmenter = Callable[[Data, int], Tensor]
 
 
 def make_task(cloud: Data, seed: int) -> Data:
@@ -49,14 +49,12 @@ class PointNet(torch.nn.Module):
         return self.head(torch.cat([local, whole], dim=1))
 
 
-def _trained(build: Callable[[Data, int], torch.nn.Module]) -> Segmenter:
-    def segment(task: Data, epochs: int) -> Tensor:
-        model = build(task, int(task.y.max()) + 1)
-        tgcn.train.fit(model, task, epochs=epochs)
-        with torch.no_grad():
-            return model(task.x, task.edge_index).argmax(dim=1)
-
-    return segment
+def _trained(build: Callable[[Data, int], torch.nn.Module], task: Data,
+             epochs: int, **options: object) -> Tensor:
+    model = build(task, int(task.y.max()) + 1, **options)
+    tgcn.train.fit(model, task, epochs=epochs)
+    with torch.no_grad():
+        return model(task.x, task.edge_index).argmax(dim=1)
 
 
 def _taylor(task: Data, classes: int, per_node: bool,
@@ -76,8 +74,8 @@ def _spectral(task: Data, epochs: int) -> Tensor:
         cluster = spectral_clustering(graph.maximum(graph.T),
                                       n_clusters=classes, random_state=0)
     labelled = ~task.test_mask.numpy()
-    counts = np.zeros((classes, classes))
-    np.add.at(counts, (cluster[labelled], task.y.numpy()[labelled]), 1)
+    counts = crosstab(cluster[labelled], task.y.numpy()[labelled],
+                      levels=[range(classes)] * 2).count
     return torch.from_numpy(
         linear_sum_assignment(counts, maximize=True)[1][cluster])
 
@@ -89,13 +87,13 @@ def _vote(task: Data, epochs: int) -> Tensor:
     return torch.from_numpy(voter.predict(task.x.numpy()))
 
 
-SEGMENTERS: dict[str, Segmenter] = {
-    'GCN': _trained(lambda _, classes: GCN(3, HIDDEN, 2, classes,
-                                           dropout=DROPOUT, cached=True)),
-    **{f'Type-{1 + per_node}, {matrix}': _trained(
-        partial(_taylor, per_node=per_node, matrix=matrix))
+SEGMENTERS: dict[str, Callable[[Data, int], Tensor]] = {
+    'GCN': partial(_trained, lambda _, classes: GCN(
+        3, HIDDEN, 2, classes, dropout=DROPOUT, cached=True)),
+    **{f'Type-{1 + per_node}, {matrix}': partial(
+        _trained, _taylor, per_node=per_node, matrix=matrix)
        for matrix in ('gcn', 'random_walk') for per_node in (False, True)},
     'Spectral clustering': _spectral,
-    'PointNet': _trained(lambda _, classes: PointNet(classes)),
+    'PointNet': partial(_trained, lambda _, classes: PointNet(classes)),
     '3-NN vote': _vote,
 }

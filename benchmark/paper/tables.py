@@ -1,16 +1,16 @@
 """Tables III to VII, and the choice of the default shift."""
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from common.intervals import difference, spread
-from common.pages import markdown
+from common.runner import Runner
 from common.settings import Settings
+from common.tables import difference, markdown, spread
 
 from . import published
-from .study import Study
+from .runs import epoch_times, values
 
 Tables = dict[str, str]
 GCN = 'gcn_sparse'
@@ -20,11 +20,11 @@ NAMES = {GCN: 'GCN', 'gcn': 'GCN', 'gat': 'GAT', 'gin': 'GIN',
          'appnp': 'APPNP', **{f'type{i}': f'Type-{i}' for i in range(1, 5)}}
 
 
-@dataclass
-class Row:
+class Row(NamedTuple):
+    """``scores`` has each data set's runs, or none if the row is quoted."""
     label: str
-    values: Callable[[str], np.ndarray]
-    paper: tuple[float, ...] | None = None
+    scores: dict[str, np.ndarray]
+    paper: tuple[float, ...] | None
 
 
 def fixed_alpha(dataset: str, alpha: float) -> Settings:
@@ -32,77 +32,66 @@ def fixed_alpha(dataset: str, alpha: float) -> Settings:
                     options={'alpha': alpha, 'train_alpha': False})
 
 
-def stack(dataset: str, layers: int, order: int, model: str,
-          **settings: Any) -> Settings:
-    if model in ('type3', 'type4'):
-        settings['K'] = order
-    return Settings(dataset, model, layers=layers, **settings)
+def stack(dataset: str, layers: int, order: int, model: str) -> Settings:
+    K = order if model in ('type3', 'type4') else Settings.K
+    return Settings(dataset, model, layers=layers, K=K)
 
 
-def _rows(study: Study, datasets: Sequence[str], label: str,
+def _rows(runner: Runner, datasets: Sequence[str],
           entries: list[tuple[str, Settings, Any]]) -> list[Row]:
     """Runs each entry's settings on every data set."""
-    study.complete((replace(settings, dataset=name) for name in datasets
-                    for _, settings, _ in entries), label)
-    return [Row(text, lambda name, s=settings: study.values(
-        replace(s, dataset=name)), paper) for text, settings, paper in entries]
+    return [Row(label, {name: values(runner, replace(settings, dataset=name))
+                        for name in datasets}, paper)
+            for label, settings, paper in entries]
 
 
 def _against_gcn(rows: list[Row], datasets: Sequence[str]) -> str:
     """The first row is GCN."""
-    header = ['Model']
+    header, table = ['Model'], [[row.label] for row in rows]
     for name in datasets:
         header += [name, 'Minus GCN', 'Paper']
-    table = []
-    for row in rows:
-        table.append([row.label])
-        for name in datasets:
-            values, baseline = row.values(name), rows[0].values(name)
-            ran = len(values) > 0
-            table[-1] += [
-                spread(values) if ran else '',
-                difference(values, baseline) if ran and row is not rows[0]
-                else '', published.quote(row.paper, name)]
+        for row, cells in zip(rows, table, strict=True):
+            own, gcn = row.scores.get(name), rows[0].scores[name]
+            cells += ['' if own is None else spread(own),
+                      '' if own is None or own is gcn else
+                      difference(own, gcn), published.quote(row.paper, name)]
     return markdown(header, table)
 
 
 def _gaps(pairs: list[tuple[Row, Row]], datasets: Sequence[str]) -> str:
     return markdown(['Model', 'Minus', *datasets], ([
         first.label, second.label,
-        *(difference(first.values(name), second.values(name))
+        *(difference(first.scores[name], second.scores[name])
           for name in datasets)] for first, second in pairs))
 
 
-def _alpha_choice(study: Study, dataset: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's best alpha on its own validation nodes, and its test score.
-    """
-    val, test = (np.array([study.values(fixed_alpha(dataset, alpha), name)
+def _alpha_choice(runner: Runner, dataset: str) -> tuple[np.ndarray, ...]:
+    """Each run's best alpha on its validation nodes, and its test score."""
+    val, test = (np.array([values(runner, fixed_alpha(dataset, alpha), name)
                            for alpha in ALPHAS]) for name in ('val', 'test'))
     best = val.argmax(axis=0)
     return np.array(ALPHAS)[best], test[best, np.arange(len(best))]
 
 
-def table3(study: Study, datasets: Sequence[str]) -> Tables:
-    study.complete((fixed_alpha(name, alpha) for name in datasets
-                    for alpha in ALPHAS), 'Table III')
-    gcn, *learned = _rows(study, datasets, 'Table III', [
+def table3(runner: Runner, datasets: Sequence[str]) -> Tables:
+    gcn, *learned = _rows(runner, datasets, [
         ('GCN', Settings('', GCN), published.TABLE3['GCN']),
         *((f'{NAMES[model]}, {shift} shift',
            Settings('', model, shift_scale=scale), published.TABLE3[model])
           for model in ('type1', 'type2') for shift, scale in SHIFTS.items())])
-    chosen = Row('Type-1, chosen α',
-                 lambda name: _alpha_choice(study, name)[1],
-                 published.TABLE3['chosen'])
+    picked, scores = {}, {}
+    for name in datasets:
+        picked[name], scores[name] = _alpha_choice(runner, name)
+    chosen = Row('Type-1, chosen α', scores, published.TABLE3['chosen'])
 
     def learned_alpha(name: str, scale: float) -> str:
-        shifts = study.values(Settings(name, 'type1', shift_scale=scale),
-                              'mean_shift')
+        shifts = values(runner, Settings(name, 'type1', shift_scale=scale),
+                        'mean_shift')
         return ', '.join(f'{value:.2f}' for value in shifts.mean(axis=0))
 
     alphas = markdown(['α', *datasets], [
-        ['chosen in each run', *(' '.join(
-            f'{alpha:g}' for alpha in sorted(_alpha_choice(study, name)[0]))
-            for name in datasets)],
+        ['chosen in each run', *(' '.join(f'{a:g}' for a in sorted(alphas))
+                                 for alphas in picked.values())],
         *([f'learned in layers 1 and 2, {shift} shift',
            *(learned_alpha(name, scale) for name in datasets)]
           for shift, scale in SHIFTS.items())])
@@ -117,8 +106,8 @@ def stack_label(layers: int, order: int, model: str) -> str:
     return f'{NAMES[model]}, {depth}' + (f', K = {order}' if order > 1 else '')
 
 
-def table4(study: Study, datasets: Sequence[str]) -> Tables:
-    rows = _rows(study, datasets, 'Table IV', [
+def table4(runner: Runner, datasets: Sequence[str]) -> Tables:
+    rows = _rows(runner, datasets, [
         ('GCN', Settings('', GCN), None),
         *((stack_label(*shape), stack('', *shape), paper)
           for shape, paper in published.TABLE4.items())])
@@ -127,12 +116,12 @@ def table4(study: Study, datasets: Sequence[str]) -> Tables:
             'table4 gaps': _gaps(pairs, datasets)}
 
 
-def table5(study: Study, datasets: Sequence[str]) -> Tables:
+def table5(runner: Runner, datasets: Sequence[str]) -> Tables:
     header, columns = ['Model'], []
     shapes = [*published.TABLE5, (2, 1, GCN)]
     for name in datasets:
         header += [f'{name} (ms)', 'Over Type-1', 'Paper (ms)']
-        times = study.epoch_times([stack(name, *shape) for shape in shapes])
+        times = epoch_times(runner, [stack(name, *shape) for shape in shapes])
         columns += [[f'{ms:.1f}' for ms in times],
                     [f'{ms / times[1]:.2f}' for ms in times],
                     [published.quote(published.TABLE5.get(shape), name)
@@ -142,8 +131,8 @@ def table5(study: Study, datasets: Sequence[str]) -> Tables:
     return {'table5': markdown(header, zip(labels, *columns, strict=True))}
 
 
-def table6(study: Study, datasets: Sequence[str]) -> Tables:
-    rows = _rows(study, datasets, 'Table VI', [
+def table6(runner: Runner, datasets: Sequence[str]) -> Tables:
+    rows = _rows(runner, datasets, [
         ('GCN', Settings('', GCN), None),
         *((f'{NAMES[model]}, `{matrix}`', Settings('', model, matrix=matrix),
            paper) for (model, matrix), paper in published.TABLE6.items())])
@@ -154,7 +143,7 @@ def table6(study: Study, datasets: Sequence[str]) -> Tables:
             'table6 gaps': _gaps(pairs, datasets)}
 
 
-def table7(study: Study, datasets: Sequence[str]) -> Tables:
+def table7(runner: Runner, datasets: Sequence[str]) -> Tables:
     entries = []
     for model, paper in published.TABLE7.items():
         settings = Settings('', model, 'geom-gcn')
@@ -164,15 +153,15 @@ def table7(study: Study, datasets: Sequence[str]) -> Tables:
                 for shift, scale in SHIFTS.items()]
         else:
             entries.append((NAMES[model], settings, paper))
-    quoted = [Row(f'{label} (quoted)', lambda _: np.array([]), paper)
+    quoted = [Row(f'{label} (quoted)', {}, paper)
               for label, paper in published.GEOM_GCN.items()]
-    return {'table7': _against_gcn(
-        _rows(study, datasets, 'Table VII', entries) + quoted, datasets)}
+    rows = _rows(runner, datasets, entries) + quoted
+    return {'table7': _against_gcn(rows, datasets)}
 
 
-def shift(study: Study, datasets: Sequence[str]) -> Tables:
+def shift(runner: Runner, datasets: Sequence[str]) -> Tables:
     """Whether the default shift does harm, on twice the usual runs."""
-    runs, table = 2 * study.runs, []
+    runs, table = 2 * runner.runs, []
     variants = [(model, scale) for scale in (Settings.shift_scale, 0.03)
                 for model in ('type1', 'type2')]
     for name in datasets:
@@ -180,11 +169,10 @@ def shift(study: Study, datasets: Sequence[str]) -> Tables:
             gcn = Settings(name, GCN, split)
             plan = [replace(gcn, model=model, shift_scale=scale)
                     for model, scale in variants]
-            study.complete([gcn, *plan], 'shift', runs)
             for part in ('val', 'test'):
-                baseline = study.values(gcn, part, runs)
+                baseline = values(runner, gcn, part, runs)
                 table.append([name, split, part, spread(baseline), *(
-                    difference(study.values(settings, part, runs), baseline)
+                    difference(values(runner, settings, part, runs), baseline)
                     for settings in plan)])
     return {'shift': markdown(
         ['Graph', 'Split', 'Nodes', 'GCN',

@@ -3,20 +3,21 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
-from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GCN
-from torch_geometric.typing import WITH_PYG_LIB
 
 from common.store import Record
+from common.timing import seconds_of
+from common.training import update
 from torch_geometric_tgcn import FullTaylorConv, TaylorGCN, train, transforms
 
 from . import graphs
+from .sampling import loader_for
 
 WIDTH, K = 64, 3
 BATCH_SIZE, FAN_OUT, SAMPLED_BATCHES = 1024, 10, 20
@@ -39,13 +40,10 @@ def full_graph(folder: Path, model_class: type = TaylorGCN) -> Record:
 
     def step() -> None:
         logits = model(data.x, data.edge_index)[data.train_nodes]
-        _update(optimizer, logits, data.y[data.train_nodes])
+        update(optimizer, logits, data.y[data.train_nodes])
 
-    return {'first_seconds': _seconds(step), 'seconds': _median(step, STEPS)}
-
-
-def gcnconv(folder: Path) -> Record:
-    return full_graph(folder, GCN)
+    return {'first_seconds': seconds_of(step),
+            'seconds': _median(step, STEPS)}
 
 
 def precompute(folder: Path) -> Record:
@@ -70,7 +68,7 @@ def from_powers(folder: Path) -> Record:
     def epoch() -> None:
         order = data.train_nodes[torch.randperm(len(data.train_nodes))]
         for rows in order.split(BATCH_SIZE):
-            _update(optimizer, predict(rows), data.y[rows])
+            update(optimizer, predict(rows), data.y[rows])
 
     seconds = _median(epoch, EPOCHS)
     with torch.no_grad():
@@ -89,30 +87,24 @@ def sampling(folder: Path) -> Record:
 
     start = time.perf_counter()
     data = transforms.GCNMatrix()(data)
-    loader = NeighborLoader(data, [FAN_OUT] * model.num_hops, nodes,
-                            batch_size=BATCH_SIZE, shuffle=True,
-                            replace=not WITH_PYG_LIB,
-                            transform=transforms.RescaleSampled())
+    loader = loader_for(data, [FAN_OUT] * model.num_hops, nodes, BATCH_SIZE)
     setup_seconds = time.perf_counter() - start
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def step() -> None:
         batch = next(batches)
         logits = model(batch.x, batch.edge_index, batch.edge_weight)
-        _update(optimizer, logits[:batch.batch_size],
-                batch.y[:batch.batch_size])
+        seeds = slice(batch.batch_size)
+        update(optimizer, logits[seeds], batch.y[seeds])
 
     return {'first_seconds': setup_seconds, 'batches': len(loader),
             'seconds': _median(step, SAMPLED_BATCHES)}
 
 
-CASES = {
-    'full_graph': full_graph,
-    'gcnconv': gcnconv,
-    'precompute': precompute,
-    'from_powers': from_powers,
-    'sampling': sampling,
-}
+CASES = {'full_graph': full_graph,
+         'gcnconv': partial(full_graph, model_class=GCN),
+         'precompute': precompute, 'from_powers': from_powers,
+         'sampling': sampling}
 
 
 def _read_graph(folder: Path, mmap: bool = False) -> Data:
@@ -127,18 +119,5 @@ def _two_layers(model_class: type, data: Data,
                        jk='last', **options)
 
 
-def _update(optimizer: torch.optim.Optimizer, logits: Tensor,
-            y: Tensor) -> None:
-    optimizer.zero_grad()
-    cross_entropy(logits, y).backward()
-    optimizer.step()
-
-
-def _seconds(work: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def _median(work: Callable[[], None], count: int) -> float:
-    return statistics.median(_seconds(work) for _ in range(count))
+    return statistics.median(seconds_of(work) for _ in range(count))

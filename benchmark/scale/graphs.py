@@ -3,6 +3,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
@@ -107,8 +108,7 @@ def _ogb(name: str, root: Path) -> Iterator[type]:
 
 def load_ogb(name: str, root: Path) -> Data:
     """Reads what ``download_ogb`` left, and declines a newer version."""
-    with _ogb(name, root) as dataset_class, patch('builtins.input',
-                                                  return_value='n'):
+    with _ogb(name, root) as dataset_class, patch('sys.stdin', StringIO('n')):
         dataset = dataset_class(name, str(root / 'OGB'))
         data, split = dataset[0], dataset.get_idx_split()
     # The unlabelled papers of ogbn-papers100M have NaN, and are in no split.

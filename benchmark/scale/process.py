@@ -1,16 +1,58 @@
-"""Runs a measurement in a process of its own, and watches its memory."""
-import multiprocessing
+"""Runs each case in a process of its own, and watches its memory."""
+import os
 import resource
 from collections.abc import Callable
 from concurrent.futures import wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import cache, partial
 from pathlib import Path
 
+import torch
+from tqdm import tqdm
+
 from common import workers
+from common.cli import UsageError
+from common.runner import Runner
 from common.store import Record
+
+from . import cases, graphs
+from .sampling import HAS_SAMPLER
 
 POLL_SECONDS = 0.01
 ALLOCATION_ERRORS = ("can't allocate memory", 'std::bad_alloc')
+
+
+def column(runner: Runner, source: int | str, folder: Path,
+           names: list[str] | None, cap: float) -> dict[str, Record]:
+    """One graph's results by case. ``folder`` holds the graph meanwhile."""
+    store = runner.store('scale')
+
+    @cache
+    def graph() -> Record:
+        if isinstance(source, str):
+            graphs.download_ogb(source, runner.root)
+        result = measure(cases.write_graph, source, runner.root, folder)
+        if 'stopped' in result:
+            raise UsageError(f'the graph {source} does not fit in memory')
+        return result
+
+    @cache
+    def run(case: str) -> Record:
+        graph()
+        if case == 'from_powers' and 'stopped' in run('precompute'):
+            return {'stopped': 'no powers'}
+        return measure(cases.CASES[case], folder, cap_gb=cap)
+
+    results = {'graph': store.get({'graph': source}, graph)}
+    for case in tqdm(names or cases.CASES, str(source), leave=False):
+        key = {'graph': source, 'case': case, 'cap': cap,
+               'threads': torch.get_num_threads()}
+        if case == 'sampling' and key not in store and not HAS_SAMPLER:
+            if names:
+                raise UsageError('sampling needs pyg-lib or torch-sparse')
+            continue
+        results[case] = store.get(key, lambda case=case: run(case))
+    return results
 
 
 def measure(work: Callable[..., Record], *arguments: object,
@@ -20,8 +62,8 @@ def measure(work: Callable[..., Record], *arguments: object,
     The result is ``{'stopped': cause}`` if the work runs out of memory.
     """
     with workers.pool(1) as pool:
-        pid = pool.submit(_limit_memory, cap_gb).result()
-        future, private = pool.submit(_run, work, *arguments), 0.0
+        pid, private = pool.submit(os.getpid).result(), 0.0
+        future = pool.submit(_run, partial(work, *arguments), cap_gb)
         while not wait([future], POLL_SECONDS).done:
             private = max(private, _gigabytes(pid, 'RssAnon'))
         try:
@@ -32,15 +74,11 @@ def measure(work: Callable[..., Record], *arguments: object,
                 'private_gb': max(private, _gigabytes(pid, 'RssAnon'))}
 
 
-def _limit_memory(cap_gb: float | None) -> int:
+def _run(work: Callable[[], Record], cap_gb: float | None) -> Record:
     if cap_gb is not None:
         resource.setrlimit(resource.RLIMIT_DATA, (int(cap_gb * 1e9), ) * 2)
-    return multiprocessing.current_process().pid
-
-
-def _run(work: Callable[..., Record], *arguments: object) -> Record:
     try:
-        return work(*arguments)
+        return work()
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(
                 text in str(error) for text in ALLOCATION_ERRORS):

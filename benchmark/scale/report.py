@@ -1,6 +1,6 @@
 """The tables of ``scale.py``. A column holds one graph's results by case."""
-from common.pages import markdown
 from common.store import Record
+from common.tables import markdown
 
 Column = dict[str, Record]
 

@@ -1,7 +1,7 @@
 """The measurements. Each case yields records of contenders' times."""
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial, wraps
 
 import torch
 from torch import Tensor
@@ -11,12 +11,13 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from common import datasets, timing, training
 from common.settings import Settings
+from common.store import Record
 from torch_geometric_tgcn import FullTaylorConv, TaylorConv, TaylorProp
 
 from .contest import FLOOR, OURS, Bench, Contender
 from .peers import compiled_contender, floor, gcn_peers, like, sparse_formats
 
-Records = Iterator[dict[str, Any]]
+Records = Iterator[Record]
 WIDTH = 64
 
 
@@ -45,9 +46,8 @@ def layer(bench: Bench, graphs: Sequence[str], widths: Sequence[int],
                        'width': width, 'passes': passes, 'times': times}
 
 
-def _on_each_graph(
-    build: Callable[[Bench, Tensor, int], dict[str, Contender]]
-) -> Callable[[Bench, Sequence[str]], Records]:
+def _on_each_graph(build: Callable[[Bench, Tensor, int], dict]) -> Callable:
+    @wraps(build)
     def case(bench: Bench, graphs: Sequence[str]) -> Records:
         for name in graphs:
             edge_index, num_nodes = bench.graph(name)
@@ -138,8 +138,8 @@ def first_step_memory(bench: Bench, graphs: Sequence[str]) -> Records:
         signals = bench.signals(num_nodes, WIDTH)
         yield {'graph': name, 'times': {
             key: {'peak_mb': round(timing.peak_megabytes(
-                lambda c=Contender.of(module, edge_index), s=signals:  # noqa: B008
-                c.step(*s), bench.device), 2)}
+                partial(Contender.of(module, edge_index).step, *signals),
+                bench.device), 2)}
             for key, module in _pair(bench).items()}}
 
 
@@ -166,14 +166,6 @@ def epoch(bench: Bench, graphs: Sequence[str]) -> Records:
             for key, settings in models.items()})}
 
 
-CASES = {
-    'tagconv': tagconv,
-    'appnp': appnp,
-    'new_graph': new_graph,
-    'mutag': mutag,
-    'learned_weights': learned_weights,
-    'compiled': compiled,
-    'first_step_memory': first_step_memory,
-    'growth': growth,
-    'epoch': epoch,
-}
+CASES = {case.__name__: case
+         for case in (tagconv, appnp, new_graph, mutag, learned_weights,
+                      compiled, first_step_memory, growth, epoch)}

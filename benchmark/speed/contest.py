@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from common import datasets, generated, timing
+from common import datasets, timing
 from common.cli import UsageError
 
 GRAPHS = ('Cora', 'PubMed', 'Computers', 'Tolokers', 'generated')
@@ -51,7 +51,7 @@ class Bench:
             return data.edge_index.to(self.device), data.num_nodes
         scale /= 100 if self.quick else 1
         num_nodes, num_edges = (round(scale * n) for n in GENERATED_SIZE)
-        edge_index = generated.skewed_graph(num_nodes, num_edges)
+        edge_index = datasets.skewed_graph(num_nodes, num_edges)
         return edge_index.to(self.device), num_nodes
 
     def signals(self, num_nodes: int, width: int) -> tuple[Tensor, Tensor]:

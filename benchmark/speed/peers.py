@@ -16,12 +16,14 @@ from common import timing
 
 from .contest import Contender
 
+Kernel = Callable[[Tensor], Tensor]
+
 
 def like(ours: torch.nn.Module, peer: torch.nn.Module) -> torch.nn.Module:
     """Gives the peer our weights and our device."""
     missing = peer.load_state_dict(ours.state_dict(), strict=False)[0]
     assert not missing, missing
-    return peer.to(ours.shift_scale.device)
+    return peer.to(next(ours.parameters()).device)
 
 
 def sparse_formats(edge_index: Tensor, edge_weight: Tensor | None,
@@ -68,7 +70,11 @@ def floor(edge_index: Tensor, x: Tensor, grad: Tensor | None) -> timing.Step:
     """The layer's dense and sparse products, each by its fastest kernel."""
     x = x.detach()
     weight = x.new_ones(x.size(1), x.size(1))
-    dense = _fastest(_dense_kernels(weight), x)
+    kernels = [lambda x: x @ weight.t()]
+    if weight.is_cpu and torch.backends.mkldnn.is_available():
+        kernels.append(lambda x: torch.ops.mkldnn._linear_pointwise(
+            x, weight, None, 'none', [], ''))
+    dense = _fastest(kernels, x)
     sparse = _fastest(_sparse_kernels(edge_index, len(x)), x)
 
     def step() -> object:
@@ -79,17 +85,6 @@ def floor(edge_index: Tensor, x: Tensor, grad: Tensor | None) -> timing.Step:
         return out, dense(inner), inner.t() @ x
 
     return step
-
-
-Kernel = Callable[[Tensor], Tensor]
-
-
-def _dense_kernels(weight: Tensor) -> list[Kernel]:
-    kernels = [lambda x: x @ weight.t()]
-    if weight.is_cpu and torch.backends.mkldnn.is_available():
-        kernels.append(lambda x: torch.ops.mkldnn._linear_pointwise(
-            x, weight, None, 'none', [], ''))
-    return kernels
 
 
 @cache

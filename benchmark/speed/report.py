@@ -1,23 +1,20 @@
 """Tables and a plot of the records."""
 from pathlib import Path
-from typing import Any
 
 from common import plots
-from common.pages import markdown
+from common.store import Record
+from common.tables import markdown
 
 from .cases import WIDTH
 from .contest import FLOOR, OURS
 
-Record = dict[str, Any]
-
 
 def tables(records: list[Record]) -> dict[str, str]:
-    layer = [record for record in records if record['case'] == 'layer']
     found = {f'layer {passes}': _layer_table(rows)
              for passes in ('both', 'inference')
-             if (rows := [r for r in layer if r['passes'] == passes])}
-    if rows := [r for r in layer if 'peak_mb' in r['times'][OURS]
-                and r['passes'] == 'both']:
+             if (rows := [r for r in records if r.get('passes') == passes])}
+    if rows := [r for r in records if 'peak_mb' in r['times'].get(OURS, ())
+                and r.get('passes') == 'both']:
         found['memory'] = _memory_table(rows)
     if rows := [r for r in records if r['case'] == 'epoch']:
         found['epoch'] = _epoch_table(rows)
@@ -100,8 +97,7 @@ def _ratios(record: Record) -> dict[str, str]:
                 f'{middle / small:.2f}',
                 'time for each edge, ten times / this size':
                 f'{large / middle:.2f}'}
-    if (case, record.get('width'), record.get('passes')) != ('layer', WIDTH,
-                                                             'both'):
+    if (record.get('width'), record.get('passes')) != (WIDTH, 'both'):
         return {}
     ours, threads = _ms(record, OURS), f"threads: {record['threads']}"
     return {
@@ -123,18 +119,15 @@ def _ratio_table(records: list[Record]) -> str:
 
 
 def plot(records: list[Record], file: Path) -> None:
-    rows = [
-        r for r in records if r['case'] == 'layer' and r['passes'] == 'both'
-    ]
+    rows = [r for r in records if r.get('passes') == 'both']
     if not rows:
         return
     width = min((r['width'] for r in rows), key=lambda w: abs(w - WIDTH))
     counts = sorted({r['threads'] for r in rows})
     figure, panels = plots.panels(len(counts), width=5.2, sharey=True)
     for axes, count in zip(panels, counts, strict=True):
-        shown = [
-            r for r in rows if (r['width'], r['threads']) == (width, count)
-        ]
+        shown = [r for r in rows
+                 if (r['width'], r['threads']) == (width, count)]
         peers = _peers(shown[0])
         for i, name in enumerate(peers):
             axes.bar([g + (i + 0.5 - len(peers) / 2) * 0.2

@@ -15,7 +15,9 @@ def run(monkeypatch, capsys):
         # By its path, as an import would find the folder of the same name.
         runpy.run_path(str(cli.REPOSITORY / 'benchmark' / f'{script}.py'),
                        run_name='__main__')
-        return capsys.readouterr().out
+        out, err = capsys.readouterr()
+        print(err, end='', file=sys.stderr)  # For the test to read.
+        return out
 
     yield call
     torch.set_num_threads(1)

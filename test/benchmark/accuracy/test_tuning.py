@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
 from accuracy import spaces, tuned
 from common import training
 from common.models import settings_for
+from common.runner import Runner
 from common.settings import Settings
 from common.store import OURS
 from reference import assert_near
@@ -17,7 +17,8 @@ from torch_geometric_tgcn import TaylorNet
 
 
 def outcomes(folder, model, stage='trial'):
-    found = tuned.trials(folder, 'Digits', 'random', model, stage)
+    found = tuned.trials(Runner('accuracy', folder), 'Digits', 'random', model,
+                         stage)
     return [(trial['values'], trial['val']) for trial in found]
 
 
@@ -89,7 +90,8 @@ def test_every_model_gets_the_same_trials_and_no_test_label(
     run('citation', '--model', 'taylornet', '--tuned', tmp_path, '--runs', 1,
         '--hidden', 8, '--json', tmp_path / 'out.json')
     result, = json.loads((tmp_path / 'out.json').read_text())
-    best = tuned.best_trial(tmp_path, 'Digits', 'random', 'taylornet')
+    best = tuned.best_trial(Runner('accuracy', tmp_path), 'Digits', 'random',
+                            'taylornet')
     assert best['val'] == max(
         val for _, val in outcomes(tmp_path, 'taylornet', 'finalist'))
     assert best['val'] == pytest.approx(100 * statistics.fmean(
@@ -111,26 +113,12 @@ def test_says_that_there_are_no_tuned_settings(run, arguments):
 
 @pytest.mark.parametrize('task', tuned.TASKS)
 def test_the_committed_searches_are_equally_long(task):
-    counts = {len(tuned.trials(OURS, *task, model))
+    ours = Runner('accuracy', OURS)
+    counts = {len(tuned.trials(ours, *task, model))
               for model in spaces.OWN}
     assert len(counts) == 1 < counts.pop()
     for model in spaces.OWN:
-        assert len(tuned.trials(OURS, *task, model, 'finalist')) == 3
-
-
-@pytest.mark.parametrize('model, K', [('gcn', 2), ('appnp', 2), ('gcnii', 2),
-                                      ('cheb', 1), ('cheb', 3)])
-def test_fast_peers_equal_pygs(model, K):
-    settings = settings_for('Digits', model, 'random', K=K, hidden=8)
-    results = []
-    for fast_peers in (False, True):
-        net, data = training.prepare(settings, Path(), 0, 0,
-                                     fast_peers=fast_peers)
-        out = net.eval()(data.x, data.edge_index)
-        results.append([out, *torch.autograd.grad(out.square().mean(),
-                                                  list(net.parameters()))])
-    for pair in zip(*results, strict=True):
-        assert_near(*pair)
+        assert len(tuned.trials(ours, *task, model, 'finalist')) == 3
 
 
 def test_accuracy_script(run, real_data, tmp_path):

@@ -1,12 +1,11 @@
 """The parts of the scripts that need a sampler."""
 import sys
+from dataclasses import replace
 
-import numpy as np
 import pytest
-from sampling import on_samples
 
 from common.settings import Settings
-from common.store import OURS, open_store
+from scale.sampling import on_samples, on_whole_graph
 
 
 def test_training_on_samples_learns(torch_sparse, tmp_path):
@@ -24,9 +23,8 @@ def test_the_sampling_case_of_scale(torch_sparse, tmp_path):
     assert result['seconds'] > 0
 
 
-def test_stored_sampling_is_within_a_point_of_the_whole_graph():
-    stored = open_store(OURS, 'scale', 'sampling.jsonl').items()
-    whole, sampled = (np.mean([result['test'] for settings, result in stored
-                               if settings['sampler'] == sampler])
-                      for sampler in ([], [10, True]))
-    assert sampled > whole - 1
+def test_sampling_is_close_to_the_whole_graph(torch_sparse, tmp_path):
+    whole = Settings('Digits', 'type2', epochs=100)
+    sampled = replace(whole, options={'normalize': False})
+    assert on_samples(sampled, tmp_path, 0, 10, True)['test'] == pytest.approx(
+        on_whole_graph(whole, tmp_path, 0)['test'], abs=2)

@@ -1,26 +1,22 @@
 import json
 import statistics
-import sys
 from pathlib import Path
 
-import citation
 import pytest
 import torch
 from torch_geometric.utils import is_undirected
 
-from common import cli, datasets, training
+from common import datasets, training
 from common.models import MODELS
 from common.settings import Settings
 
 
 @pytest.fixture
-def run(monkeypatch, tmp_path):
+def run(run, tmp_path):
     def call(*arguments):
         file = tmp_path / 'new folder' / 'out.json'
-        monkeypatch.setattr(sys, 'argv', [
-            'citation.py', '--root', str(tmp_path), '--epochs', '3', '--runs',
-            '2', '--json', str(file), *arguments])
-        cli.run(citation.main)
+        print(run('citation', '--root', tmp_path, '--epochs', 3, '--runs', 2,
+                  '--json', file, *arguments), end='')
         return json.loads(file.read_text())
 
     return call
@@ -28,7 +24,8 @@ def run(monkeypatch, tmp_path):
 
 def test_default_run(run, capsys):
     results = run()
-    assert [r['model'] for r in results] == citation.DEFAULT_MODELS
+    assert [r['model'] for r in results] == ['gcn', 'type1', 'type2', 'type3',
+                                             'type4']
     assert [r['settings']['layers'] for r in results] == [2, 2, 2, 1, 1]
     for result in results:
         assert result['dataset'] == 'Digits'

@@ -1,0 +1,89 @@
+"""Table IX: node classification on generated graphs."""
+import copy
+import itertools
+from functools import partial
+
+import numpy as np
+import torch
+from sklearn.metrics import balanced_accuracy_score
+from torch_geometric.data import Data
+from torch_geometric.loader import DataLoader
+
+from common import training
+from common.runner import Job, Runner
+from common.store import Record
+from common.tables import difference, markdown, spread
+
+from . import published, sbm_models
+from .sbm_graphs import TASKS, generate
+from .sbm_models import CONVS, Network
+
+BATCH_SIZE = 4
+LR = 0.005
+
+
+@torch.no_grad()
+def mean_recall(network: Network, graphs: list[Data]) -> float:
+    network.eval()
+    pairs = [(batch.y, network(batch.x, batch.edge_index).argmax(dim=1))
+             for batch in DataLoader(graphs, BATCH_SIZE)]
+    labels, predicted = map(torch.cat, zip(*pairs, strict=True))
+    return training.percent(balanced_accuracy_score(labels, predicted))
+
+
+def train(task: str, model: str, graphs: int, epochs: int, run: int) -> Record:
+    dataset = generate(task, graphs)
+    train_end, val_end = round(0.7 * graphs), round(0.85 * graphs)
+    counts = torch.cat([graph.y for graph in dataset[:train_end]]).bincount()
+    weight = 1 / counts  # The score weighs every class alike.
+    width = sbm_models.fitting_width(model, *TASKS[task])
+
+    torch.manual_seed(run)
+    network = Network(model, width, *TASKS[task])
+    loader = DataLoader(dataset[:train_end], BATCH_SIZE, shuffle=True,
+                        generator=torch.Generator().manual_seed(run))
+    optimizer = torch.optim.Adam(network.parameters(), lr=LR, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
+        optimizer, epochs * len(loader))
+    curve, best = [], {}
+    for _ in range(epochs):
+        network.train()
+        for batch in loader:
+            training.update(optimizer, network(batch.x, batch.edge_index),
+                            batch.y, weight)
+            schedule.step()
+        curve.append(mean_recall(network, dataset[train_end:val_end]))
+        if curve[-1] == max(curve):
+            best = copy.deepcopy(network.state_dict())
+
+    network.load_state_dict(best)
+    return {'test': mean_recall(network, dataset[val_end:]),
+            'val_curve': curve, 'parameters': sbm_models.size(network)}
+
+
+def table(runner: Runner, graphs: int, epochs: int) -> str:
+    fixed = {'batch_size': BATCH_SIZE, 'lr': LR, 'layers': sbm_models.LAYERS,
+             'parameters': sbm_models.PARAMETERS}
+    results = {}
+    for task, model in itertools.product(TASKS, CONVS):
+        keys = [{'task': task, 'model': model, 'graphs': graphs,
+                 'epochs': epochs, 'run': run} for run in range(runner.runs)]
+        results[task, model] = runner.results(
+            [Job('sbm', {**key, **fixed}, partial(train, **key))
+             for key in keys], f'{task} {model}')
+
+    def scores(task: str, model: str) -> np.ndarray:
+        return np.array([result['test'] for result in results[task, model]])
+
+    rows = []
+    for model in CONVS:
+        rows.append([model, results['PATTERN', model][0]['parameters']])
+        for task, paper in zip(TASKS, published.TABLE9.get(model, ('', '')),
+                               strict=True):
+            gap = difference(scores(task, model), scores(task, 'GCN'))
+            rows[-1] += [spread(scores(task, model)),
+                         '' if model == 'GCN' else gap, paper]
+    pattern, cluster = published.TABLE9['RingGNN']
+    rows.append(['RingGNN (quoted)', '', '', '', pattern, '', '', cluster])
+    return markdown(['Model', 'Parameters', 'PATTERN', 'Minus GCN', 'Paper',
+                     'CLUSTER', 'Minus GCN', 'Paper'], rows)

@@ -1,0 +1,12 @@
+import numpy as np
+from scipy import stats
+
+from common import tables
+
+
+def test_paired_interval():
+    first, second = np.random.default_rng(0).normal(size=(2, 10))
+    low, high = stats.ttest_rel(first, second).confidence_interval()
+    assert tables.difference(first, second).endswith(
+        f'({low:+.2f}, {high:+.2f})')
+    assert tables.difference(first, first) == '+0.00 (+0.00, +0.00)'

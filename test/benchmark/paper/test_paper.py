@@ -1,0 +1,63 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from paper import sbm_graphs, tables
+
+
+def test_paper(run, real_data, tmp_path, monkeypatch):
+    real_data('Planetoid', 'Cora')
+    out = run('paper', '--quick', '--out', tmp_path)
+    assert 'Geom-GCN-I (quoted)' in out
+    assert len(list(tmp_path.glob('figure?.png'))) == 3
+    monkeypatch.setattr('common.training.prepare',
+                        None)  # Nothing runs again.
+    assert run('paper', 'table3', 'table5', '--quick', '--out',
+               tmp_path).split('table5')[0] in out
+
+
+def test_point_cloud(run, real_data, tmp_path):
+    real_data('ShapeNet', '')
+    out = run('point_cloud', '--quick', '--out', tmp_path, '--figure',
+              tmp_path / 'clouds.png')
+    assert float(re.search(r'3-NN vote +\| ([\d.]+)', out)[1]) > 85
+    assert (tmp_path / 'clouds.png').exists()
+
+
+def test_sbm(run, tmp_path):
+    out = run('sbm', '--quick', '--out', tmp_path)
+    sizes = list(map(int, re.findall(r'^\|[^|]+\| (\d+) ', out, re.MULTILINE)))
+    assert len(sizes) == 9
+    assert max(sizes) < 1.1 * min(sizes)
+
+
+def test_alpha_is_chosen_on_each_runs_validation_nodes(monkeypatch):
+    def values(runner, settings, name):
+        alpha = settings.options['alpha']
+        if name == 'val':
+            return -np.abs(alpha - np.array([0.1, 0.6]))
+        return np.array([-alpha, -alpha])
+
+    monkeypatch.setattr(tables, 'values', values)
+    alphas, scores = tables._alpha_choice(None, 'Cora')
+    assert alphas.tolist() == (-scores).tolist() == [0.1, 0.6]
+
+
+@pytest.mark.parametrize('task, inside, between', [('CLUSTER', 0.55, 0.25),
+                                                   ('PATTERN', 0.5, 0.5)])
+def test_edge_probabilities(task, inside, between):
+    edges, pairs = np.zeros(2), np.zeros(2)
+    for graph in sbm_graphs.generate(task, 60):
+        assert graph.is_undirected()
+        if task == 'CLUSTER':
+            assert torch.equal(graph.x[graph.x > 0] - 1, graph.y[graph.x > 0])
+            assert graph.x.count_nonzero() == 6
+        source, target = graph.y[graph.edge_index]
+        size = int((graph.y == 1).sum())
+        assert 5 <= size <= 34
+        edges += [int(((target == 1) & (source == 1)).sum()),
+                  int(((target == 1) & (source != 1)).sum())]
+        pairs += [size * (size - 1), size * (len(graph.y) - size)]
+    np.testing.assert_allclose(edges / pairs, [inside, between], atol=0.02)
