@@ -155,6 +155,19 @@ def make_net(x, **options):
     return model.eval()
 
 
+def scaled_columns(x):
+    """What ``TaylorNet`` makes of a few dense columns that it trained on."""
+    columns = []
+    for column in x.double().t():
+        column = column - column.median()
+        distance = column[column != 0].abs()
+        size = min(distance.quantile(0.9, interpolation='lower'),
+                   10 * distance.median())
+        columns.append((column / size).clamp(-2, 2))
+    x = torch.stack(columns, dim=1)
+    return x / x.square().sum(dim=1).mean().sqrt()
+
+
 def expected_of_net(model, x, edge_index, edge_weight=None):
     P = neighbor_matrix(edge_index, edge_weight, len(x))
 
@@ -162,7 +175,7 @@ def expected_of_net(model, x, edge_index, edge_weight=None):
         theta = layer.theta_start + layer.theta_scale * layer.raw_theta
         return sum(t * (P.matrix_power(k) @ h) for k, t in enumerate(theta))
 
-    x = x.double() / x.double().square().sum(dim=1).mean().sqrt()
+    x = scaled_columns(x)
     hidden = torch.nn.functional.elu(
         filtered(model.hidden_filter, x @ model.lin1.weight.double().T) +
         model.bias)

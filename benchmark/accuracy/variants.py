@@ -30,7 +30,7 @@ def no_hidden_filter(model: TaylorNet, data: Data) -> None:
 
 
 def no_feature_scale(model: TaylorNet, data: Data) -> None:
-    model.feature_scale = Step(lambda x: torch.ones((), device=x.device))
+    model.feature_scale = Step(lambda x: (x, torch.ones((), device=x.device)))
 
 
 def relu(model: TaylorNet, data: Data) -> None:

@@ -29,8 +29,9 @@ if __name__ == '__main__':
             torch.save({'state_dict': layer.state_dict(), 'inputs': inputs,
                         'output': expected(layer, *inputs).detach()}, file)
 
-    file = Path(__file__).with_name('net.pt')
+    file = Path(__file__).with_name('net_format2.pt')  # `net.pt` has format 1.
     if not file.exists():
+        torch.manual_seed(0)
         inputs = awkward_graph()
         model = make_net(inputs[0])
         torch.save({'state_dict': model.state_dict(), 'inputs': inputs,

@@ -18,6 +18,8 @@ from reference import (
 from torch_geometric_tgcn import TaylorNet, spectral, train
 from torch_geometric_tgcn.transforms import NeighborMatrix
 
+CHECKPOINTS = Path(__file__).parents[1] / 'checkpoints'
+
 
 def test_is_its_formula():
     inputs = awkward_graph()
@@ -30,11 +32,72 @@ def test_is_its_formula():
         assert_near(*pair)
 
 
-def test_reference_checkpoint():
-    saved = torch.load(Path(__file__).parents[1] / 'checkpoints' / 'net.pt')
-    model = TaylorNet(3, 5, 4, K=3, teleport=0.5, theta_scale=7).eval()
+@pytest.mark.parametrize('name', ['net.pt', 'net_format2.pt'])
+@pytest.mark.parametrize('in_channels', [3, -1])
+@pytest.mark.parametrize('assign', [False, True])
+def test_reference_checkpoint(name, in_channels, assign):
+    saved = torch.load(CHECKPOINTS / name)
+    state = saved['state_dict']
+    for _ in range(2):  # As stored, and saved again.
+        model = TaylorNet(in_channels, 5, 4, K=3, teleport=0.5, theta_scale=7)
+        torch.nn.ModuleDict({'net': model}).load_state_dict(
+            {f'net.{key}': value for key, value in state.items()},
+            assign=assign)
+        assert_near(model.eval()(*saved['inputs']), saved['output'])
+        state = model.state_dict()
+
+
+def test_format_1_trains_on_with_its_columns_as_they_were():
+    saved = torch.load(CHECKPOINTS / 'net.pt')
+    model = TaylorNet(3, 5, 4, K=3, dropout=0, input_dropout=0)
     model.load_state_dict(saved['state_dict'])
-    assert_near(model(*saved['inputs']), saved['output'])
+    x, *graph = saved['inputs']
+    for unit in (1, 1000):
+        assert_near(model(unit * x, *graph), saved['output'])
+
+
+def test_format_1_that_never_trained_measures_its_columns():
+    saved = torch.load(CHECKPOINTS / 'net.pt')
+    saved['state_dict']['feature_scale.running_length'].zero_()
+    model = TaylorNet(3, 5, 4, K=3, dropout=0, input_dropout=0)
+    model.load_state_dict(saved['state_dict'])
+    assert_near(model(*saved['inputs']),
+                expected_of_net(model, *saved['inputs']))
+
+
+@pytest.mark.parametrize('name', ['in_channels', 'hidden_channels',
+                                  'out_channels', 'K', 'num_hops'])
+def test_a_size_refuses_a_write(name):
+    model = TaylorNet(3, 5, 4)
+    setattr(model, name, getattr(model, name))
+    with pytest.raises(AttributeError, match=f"'{name}' is fixed"):
+        setattr(model, name, 2)
+
+
+@pytest.mark.parametrize('name', ['hidden_filter', 'output_filter'])
+def test_theta_refuses_a_write(name):
+    layer = getattr(TaylorNet(3, 5, 4), name)
+    zeros = torch.zeros_like(layer.raw_theta)
+    for write in (lambda: layer.theta.data.zero_(),
+                  lambda: torch.nn.init.ones_(layer.theta[1]),
+                  lambda: setattr(layer, 'theta', zeros),
+                  lambda: setattr(layer, 'theta', torch.nn.Parameter(zeros))):
+        with pytest.raises((AttributeError, RuntimeError), match='raw_theta'):
+            write()
+    layer.theta.sum().backward()
+    assert_near(layer.raw_theta.grad, zeros + layer.theta_scale)
+
+
+def test_two_calls_survive_a_broadcast_of_the_buffers():
+    """``DistributedDataParallel`` writes to them before each call."""
+    x, edge_index, _ = awkward_graph()
+    model = make_net(x, dropout=0, input_dropout=0).train()
+    wanted, = torch.autograd.grad(model(x, edge_index).sum(), model.bias)
+    first = model(x, edge_index)
+    for buffer in model.buffers():
+        buffer.copy_(buffer.clone())
+    (first + model(x, edge_index)).sum().backward()
+    assert_near(model.bias.grad, 2 * wanted)
 
 
 def test_starts_without_the_graph():
@@ -60,33 +123,23 @@ def test_training_ignores_units_and_self_loops(sparse):
                     edge_index=edge_index, train_mask=y >= 0, val_mask=y >= 0)
         model = TaylorNet(3, 8, 2)
         train.fit(model, data, epochs=5)
-        return model.train()(data.x, edge_index), model.feature_scale
+        return model.train()(data.x, edge_index)
 
     x, edge_index, _ = random_graph(20, 60)
     y = torch.arange(20) % 2
-    (out, scale), (other, _) = (fitted(x, edge_index),
-                                fitted(1e4 * x, add_self_loops(edge_index)[0]))
-    assert_near(other, out, 1e-4)
-    assert_near(scale.running_length, x.square().sum(dim=1).mean().sqrt())
+    assert_near(fitted(x * torch.tensor([1e4, 1e-3, 1]) + torch.eye(3)[2] * 50,
+                       add_self_loops(edge_index)[0]),
+                fitted(x, edge_index), 1e-4)
 
 
-def test_evaluation_does_not_depend_on_other_graphs():
+@pytest.mark.parametrize('is_trained', [False, True])
+def test_evaluation_does_not_depend_on_other_graphs(is_trained):
     x, edge_index, _ = awkward_graph()
-    model = make_net(x)
+    model = make_net(x) if is_trained else TaylorNet(3, 5, 4).eval()
     before = copy.deepcopy(model.state_dict())
     assert_near(model(torch.cat([x, 100 * x]), edge_index)[:6],
                 model(x, edge_index))
     torch.testing.assert_close(model.state_dict(), before)
-
-
-@pytest.mark.parametrize('value', [0.0, float('nan')])
-def test_a_useless_batch_leaves_the_scale(value):
-    x, edge_index, _ = awkward_graph()
-    model = make_net(x)
-    wanted = model(x, edge_index)
-    out = model.train()(torch.full_like(x, value), edge_index)
-    assert out.isfinite().all() == (value == 0)
-    assert_near(model.eval()(x, edge_index), wanted)
 
 
 def test_reset_and_lazy_width():
@@ -108,13 +161,6 @@ def test_reset_forgets_a_checkpoints_start():
                                new.output_filter.state_dict())
 
 
-def test_evaluation_measures_the_units_if_training_could_not():
-    x, edge_index, _ = awkward_graph()
-    model = TaylorNet(3, 5, 4, dropout=0, input_dropout=0)
-    assert_near(model.eval()(300 * x, edge_index),
-                model.train()(300 * x, edge_index))
-
-
 def test_formats_and_recorded_programs():
     x, edge_index, weight = inputs = awkward_graph()
     model = make_net(x)
@@ -132,15 +178,40 @@ def test_formats_and_recorded_programs():
     assert_near(model.double()(x.double(), edge_index, weight), wanted, 1e-6)
 
 
-def test_trains_compiled_and_under_torch_func():
+@pytest.mark.parametrize('way', ['compile', 'script', 'export', 'grad',
+                                 'vmap', 'ensemble'])
+def test_the_first_training_call_measures_however_it_runs(way):
     x, edge_index, _ = awkward_graph()
+    x = 300 * x + 1000
     model = make_net(x, dropout=0, input_dropout=0).train()
-    wanted, = torch.autograd.grad(model(x, edge_index).sum(), model.bias)
-    program = torch.compile(model, fullgraph=True, backend='aot_eager')
-    assert_near(torch.autograd.grad(program(x, edge_index).sum(),
-                                    model.bias)[0], wanted)
-    assert_near(torch.func.grad(lambda bias: torch.func.functional_call(
-        model, {'bias': bias}, (x, edge_index)).sum())(model.bias), wanted)
+    wanted = expected_of_net(model, x, edge_index)
+    slope, = torch.autograd.grad(wanted.sum(), model.bias)
+    model.feature_scale.reset_parameters()
+
+    def call(state, x):
+        return torch.func.functional_call(model, state, (x, edge_index))
+
+    if way == 'grad':
+        assert_near(torch.func.grad(
+            lambda bias: call({'bias': bias}, x).sum())(model.bias), slope)
+    elif way == 'vmap':
+        assert_near(torch.vmap(call, (None, 0))({}, x[None])[0], wanted)
+    elif way == 'ensemble':
+        states = torch.func.stack_module_state([model, model])
+        assert_near(torch.vmap(call)(states, torch.stack([x, x / 9]))[1],
+                    wanted)
+        model.load_state_dict({name: value[0] for state in states
+                               for name, value in state.items()})
+    else:
+        program = {
+            'script': lambda: torch.jit.script(model),
+            'export': lambda: torch.export.export(
+                model, (x, edge_index)).module(),
+            'compile': lambda: torch.compile(model, fullgraph=True,
+                                             backend='aot_eager')}[way]()
+        program(x, edge_index).sum().backward()
+        assert_near(model.bias.grad, slope)
+    assert_near(model.eval()(x, edge_index), wanted)
 
 
 def test_on_a_written_matrix():

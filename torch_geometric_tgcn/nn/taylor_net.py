@@ -8,8 +8,8 @@ from torch_geometric.typing import Adj, OptTensor
 from ..matrices import NeighborMatrix
 from ..matrices.checks import check_count
 from ..propagation import Dropout, SparseInputLinear
-from ..propagation.signals import check_signal
 from .base import check_in_channels
+from .computed import read_only
 from .feature_scale import FeatureScale
 from .taylor_prop import TaylorProp, pagerank_theta
 
@@ -17,6 +17,11 @@ from .taylor_prop import TaylorProp, pagerank_theta
 # validation nodes, for Adam at 0.01 with a weight decay of 5e-4.
 HIDDEN_GAIN, HIDDEN_STEP = 1.5, 1.5
 OUTPUT_GAIN, OUTPUT_STEP = 0.25, 0.15
+
+SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'K', 'num_hops')
+USE_RAW_THETA = ("'theta' is computed as 'theta_start + theta_scale * "
+                 "raw_theta', so a write would be lost. Write to 'raw_theta' "
+                 "or 'theta_start'")
 
 
 class LearnedFilter(TaylorProp):
@@ -44,10 +49,19 @@ class LearnedFilter(TaylorProp):
         self.theta_scale.fill_(self._initial_theta_scale)
         torch.nn.init.zeros_(self.raw_theta)
 
+    def coefficients(self) -> Tensor:
+        scale = self.theta_scale.clone()  # DDP rewrites buffers at each call.
+        return torch.addcmul(self.theta_start, scale, self.raw_theta)
+
     @property
+    @torch.jit.unused
     def theta(self) -> Tensor:  # type: ignore[override]
-        return torch.addcmul(self.theta_start, self.theta_scale,
-                             self.raw_theta)
+        return read_only(self.coefficients(), USE_RAW_THETA)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == 'theta':
+            raise AttributeError(USE_RAW_THETA)
+        super().__setattr__(name, value)
 
 
 class TaylorNet(torch.nn.Module):
@@ -56,16 +70,17 @@ class TaylorNet(torch.nn.Module):
     its two layers, and returns logits:
 
     .. math::
-        \mathbf{H} &= \mathrm{ELU} \Bigl( \sum_{k=0}^{1} \mathbf{P}^k s
-        \mathbf{X} \mathbf{W}_1 \, \mathrm{diag}(\boldsymbol{\phi}_k)
+        \mathbf{H} &= \mathrm{ELU} \Bigl( \sum_{k=0}^{1} \mathbf{P}^k
+        s(\mathbf{X}) \mathbf{W}_1 \, \mathrm{diag}(\boldsymbol{\phi}_k)
         + \mathbf{b}_1 \Bigr)
 
         \mathbf{X}' &= \sum_{k=0}^{K} \theta_k \mathbf{P}^k
         (\mathbf{H} \mathbf{W}_2 + \mathbf{b}_2)
 
     Both filters start without the graph, and take in as much of it as the
-    labels support. The factor :math:`s` undoes the units of the features. It
-    is measured in training and then kept, as in batch normalisation.
+    labels support. The map :math:`s` undoes each column's unit and offset,
+    and clips wild cells. It is measured in training and then kept, as in batch
+    normalisation. Features that are NaN or infinite are refused.
 
     The defaults suit Adam at 0.01 with a weight decay of 5e-4 on all
     parameters, as in :func:`~torch_geometric_tgcn.train.fit`.
@@ -89,7 +104,7 @@ class TaylorNet(torch.nn.Module):
     Attributes:
         hidden_filter (TaylorProp): The first filter, one for each channel.
         output_filter (TaylorProp): The second filter. Each filter's
-            :obj:`theta` is computed on reading, so a write to it is lost.
+            :obj:`theta` is read-only.
         num_hops (int): How many hops a sampler has to supply.
 
     Shapes:
@@ -125,7 +140,7 @@ class TaylorNet(torch.nn.Module):
         self.out_channels = check_count('out_channels', out_channels)
         self.K = check_count('K', K)
 
-        self.feature_scale = FeatureScale()
+        self.feature_scale = FeatureScale(in_channels)
         self.input_dropout = Dropout(input_dropout)
         self.lin1 = SparseInputLinear(in_channels, hidden_channels, bias=False)
         identity = torch.eye(2, 1, device='cpu').expand(2, hidden_channels)
@@ -150,14 +165,18 @@ class TaylorNet(torch.nn.Module):
 
     def forward(self, x: Tensor, edge_index: Adj,
                 edge_weight: OptTensor = None) -> Tensor:
-        if not torch.jit.is_scripting():
-            check_signal(x, node_dim=-2)
-        scale = self.feature_scale(x)
+        x, scale = self.feature_scale(x)
         x = self.lin1(self.input_dropout(x))
         x = self.hidden_filter(x, edge_index, edge_weight)
         x = self.act(torch.addcmul(self.bias, scale, x))
         x = self.lin2(self.dropout(x))
         return self.output_filter(x, edge_index, edge_weight)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in SIZES and self.__dict__.get(name, value) != value:
+            raise AttributeError(f"'{name}' is fixed once the model is built."
+                                 f" Build a new model with it")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return (f'{self.__class__.__name__}({self.in_channels}, '

@@ -66,12 +66,12 @@ def test_the_scripts_defaults_are_taylornets():
     assert tuple(spaces.OWN) == tuned.MODELS
 
 
-def test_a_peer_can_have_taylornets_units():
+def test_a_peer_can_have_rows_of_unit_length():
     settings = settings_for('Digits', 'gcn', 'random')
     plain, rescaled = (
         training.prepare(replace(settings, options={'rescale': rescale}),
                          Path(), 0, 0)[1].x for rescale in (False, True))
-    assert_near(rescaled, plain * TaylorNet(64, 8, 10).feature_scale(plain))
+    assert_near(rescaled, plain / plain.square().sum(dim=1).mean().sqrt())
 
 
 def test_every_model_gets_the_same_trials_and_no_test_label(
