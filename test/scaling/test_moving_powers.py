@@ -4,10 +4,17 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
+from pretend_device import DEVICE, on_pretend_device
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
-from reference import assert_near, dense_matrix, random_graph
+from reference import (
+    assert_near,
+    dense_matrix,
+    expected,
+    make_layer,
+    random_graph,
+)
 from torch_geometric_tgcn.transforms import Powers, PrecomputePowers
 
 forks = pytest.mark.skipif('fork' not in get_all_start_methods(),
@@ -92,8 +99,17 @@ def test_the_powers_move_with_their_graph(data, monkeypatch):
     assert moves == ['cpu', 'cuda', 1]
 
 
-def test_batches_share_one_copy_on_a_device(data):
-    first, second = (data.subgraph(ids).to('meta')['powers']
-                     for ids in torch.arange(30).split(15))
-    assert first.degree.is_meta and values_of(first).is_meta
-    assert values_of(first) is values_of(second)
+@on_pretend_device
+def test_batches_share_one_copy_on_a_device():
+    x, edge_index, _ = random_graph(30, 200)
+    data, layer = PrecomputePowers(2)(Data(x, edge_index)), make_layer('type4')
+    wanted = expected(layer, x, edge_index, None, 'gcn')
+    layer.to(DEVICE)
+    moved = data.clone().to(DEVICE)
+    assert_near(layer.forward_precomputed(moved.powers), wanted)
+    for ids in torch.arange(30).split(15):
+        powers = data.subgraph(ids).to(DEVICE).powers
+        assert values_of(powers) is values_of(moved.powers)
+        assert_near(layer.forward_precomputed(powers, ids), wanted[ids])
+    assert moved.powers[2].device.type == DEVICE
+    assert torch.equal(moved.cpu().powers[2], data.powers[2])

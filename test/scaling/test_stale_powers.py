@@ -131,6 +131,14 @@ def test_a_graph_is_compared_once_and_not_kept(data, layer, monkeypatch):
     assert len(set(freshness._KNOWN) - before) == 1
 
 
+def test_a_compiled_read_is_compared_too(data):
+    first = torch.compile(lambda graph: graph.powers[0] + 1, backend='eager')
+    assert torch.equal(first(data), data.x + 1)
+    data.x[3] += 1
+    with pytest.raises(ValueError, match='features have changed'):
+        first(data)
+
+
 def test_inference_mode(data, layer, wanted):
     with torch.inference_mode():
         assert_near(layer.forward_precomputed(data.clone().powers), wanted)

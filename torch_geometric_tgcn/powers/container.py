@@ -185,6 +185,7 @@ def _wrong_numbering(asked: str) -> ValueError:
         f" an edit, apply 'PrecomputePowers' again")
 
 
+@torch.compiler.disable
 def _powers_of(data: Data) -> Any:
     """``data.powers``, which know how the graph has changed since."""
     if 'powers' not in data:
