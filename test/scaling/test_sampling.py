@@ -150,8 +150,8 @@ def test_the_uneven_draws_of_torch_sparse_are_refused(torch_sparse, ready):
 def test_uniform_draws_pass(torch_sparse, monkeypatch, name, replace, fan_out):
     data = SPARSE_MATRICES[name](as_data(*random_graph(60, 150)))
     options = {'batch_size': 7, 'replace': replace}
-    batches = [*NeighborLoader(data, fan_out, torch.randint(60, (50, )),
-                               **options)]
+    seeds = torch.randperm(60) if WITH_PYG_LIB else torch.randint(60, (50, ))
+    batches = [*NeighborLoader(data, fan_out, seeds, **options)]
     for mode in ('binary', 'triplet'):
         batches += LinkNeighborLoader(data, fan_out, neg_sampling=mode,
                                       **options)
@@ -208,6 +208,16 @@ def test_a_second_application_changes_nothing():
 def test_needs_a_matrix_transform():
     with pytest.raises(ValueError, match='matrix transform'):
         RescaleSampled()(as_data(*awkward_graph()))
+
+
+def test_misnumbered_edges_are_refused(ready):
+    # As from pyg-lib: the neighbour of the seeds [7, 7] has the row 2, not 1.
+    batch = ready.subgraph(torch.tensor([7, 7, 9]))
+    batch.edge_index = torch.tensor([[1, 1], [0, 1]])
+    batch.edge_weight = torch.ones(2)
+    batch.input_id, batch.batch_size = torch.arange(2), 2
+    with pytest.raises(ValueError, match='listed twice'):
+        RescaleSampled()(batch)
 
 
 def test_a_stray_index_is_refused(ready):

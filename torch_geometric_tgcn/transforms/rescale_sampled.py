@@ -103,6 +103,11 @@ def _check_draws(data: Data, num_drawn: Tensor) -> None:
     seeds = [data[key] for key in SEEDS_OF_LINKS if key in data]
     start, end = 0, data.get('batch_size') or max(
         (int(index.max()) + 1 for index in seeds), default=0)
+    if len(num_drawn) > end and not (source == len(num_drawn) - 1).any():
+        raise ValueError(
+            "The batch holds a neighbour that no edge leads from. pyg-lib 0.4 "
+            "misnumbers the edges when a seed is listed twice: list each "
+            "once, or give the loader 'disjoint=True'")
     while start < end:
         drawn, entries = num_drawn[start:end], data.num_entries[start:end]
         count = int(drawn.max())
