@@ -67,6 +67,7 @@ GRAPHS = {
     'path_with_hub': lambda: linked(path(500), 250, list(range(252, 258))),
     'lollipop': lambda: linked(sparse.block_diag([expander(250), path(250)]),
                                0, [250]),
+    'cliques': lambda: sparse.block_diag([1 - np.eye(40)] * 8),
     'components': lambda: sparse.block_diag([cycle(10)] * 50),
     'isolated': lambda: sparse.block_diag([path(3), np.zeros((400, 400)),
                                            cycle(99)]),
@@ -99,6 +100,13 @@ def test_against_the_dense_solver(name, matrix, k):
 def test_without_factors(name, matrix, monkeypatch):
     monkeypatch.setattr(solvers, 'MAX_COST', 1000)
     assert_smoothest(GRAPHS[name](), matrix, 6)
+
+
+def test_more_outliers_than_vectors_without_factors(monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_COST', 1000)
+    monkeypatch.setattr(solvers, 'MAX_STEPS', 60)
+    scale = sparse.diags(np.r_[np.logspace(-20, -14, 40), np.ones(460)])
+    assert_smoothest(scale @ expander(500) @ scale, 'laplacian', 4)
 
 
 def test_a_road_network():

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import eigsh, splu
 Solve = Callable[[np.ndarray], np.ndarray]
 
 POLYNOMIAL_DEGREE = 12
-MAX_COST = 3e10  # Factors of a few gigabytes.
+MAX_COST = 1e10  # Factors of a few gigabytes.
 
 
 def diagonal_matrix(values: np.ndarray) -> sparse.csr_array:

@@ -76,7 +76,7 @@ def _next_eigenpairs(
     size = count + 2 + count // 3  # Spare vectors widen the gap to the rest.
     start = np.random.default_rng(known.shape[1]).standard_normal(
         (matrix.shape[0], size))
-    basis, last_error = _orthonormal(start, known), np.inf
+    basis, last_error, is_stuck = _orthonormal(start, known), np.inf, False
     for step in range(1, MAX_STEPS + 1):
         values, mix = np.linalg.eigh(basis.T @ (matrix @ basis))
         values, mix = values[:size], mix[:, :size]
@@ -102,13 +102,15 @@ def _next_eigenpairs(
                 inverse = ShiftedInverse(matrix, inverse.shift, budget)
 
         error = errors[:count].max()
-        is_stuck, last_error = last_error < error < 1e-7, error
+        is_stuck = (error < 0.97 * last_error
+                    if is_stuck else last_error < error < 1e-7)
+        last_error = error
         if is_stuck:
             # In a cluster wider than the block, rounding hides the last digits
-            # from the Ritz values. Plain inverse iteration finds them.
+            # from the Ritz values. Plain inverse iteration finds them, and
+            # goes on for as long as it gains.
             vectors[:, is_open] -= inverse(residuals[:, is_open])
             basis = np.linalg.qr(vectors - known @ (known.T @ vectors))[0]
-            last_error = np.inf
             continue
         moves = basis[:, size:] @ mix[size:, is_open]
         search = np.hstack([inverse(residuals[:, is_open]), moves])
