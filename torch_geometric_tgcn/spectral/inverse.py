@@ -13,7 +13,8 @@ MAX_COST = 1e10  # Factors of a few gigabytes.
 
 
 def diagonal_matrix(values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array(sparse.diags(values, shape=(len(values), ) * 2))
+    return sparse.csr_array(
+        sparse.diags(values, shape=(len(values), ) * 2, dtype=np.float64))
 
 
 def shifted(matrix: sparse.csr_array, shift: float) -> sparse.csr_array:
