@@ -168,6 +168,13 @@ def test_bad_features(x, message):
         TaylorNet(8, 4, 3)(x, NO_EDGES)
 
 
+def test_a_stray_sparse_column_is_refused():
+    x = torch.sparse_csr_tensor([0, 1, 2], [3, 10**9], [1.0, 2.0], (2, 8),
+                                check_invariants=False)
+    with pytest.raises(IndexError, match="'x' holds the index 1000000000"):
+        TaylorNet(8, 4, 3)(x, NO_EDGES)
+
+
 @pytest.mark.parametrize('make, layout', [(table, torch.strided),
                                           (words, torch.sparse_csr)])
 def test_a_wild_cell_at_prediction_changes_few_nodes(make, layout):

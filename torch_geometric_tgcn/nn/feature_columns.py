@@ -9,6 +9,7 @@ TorchScript reads no global number, so the constants are default arguments.
 import torch
 from torch import Tensor
 
+from ..matrices.checks import check_indices
 from ..propagation.features import has_sparse_layout
 from ..propagation.kernels import csr_tensor
 
@@ -135,7 +136,10 @@ def _coo(index: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
 
 @torch.jit.unused
 def _as_coo(x: Tensor) -> Tensor:
-    return x.to_sparse_coo().coalesce()
+    x = x.to_sparse_coo().coalesce()
+    for index, size in zip(x.indices(), x.shape, strict=True):
+        check_indices(index, size, 'x')
+    return x
 
 
 def _largest(values: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ class FeatureScale(torch.nn.Module):
                         "Call the model uncompiled to see where")
                 if self.training:
                     _observe_op(x.detach(), *state)
-        if has_sparse_layout(x) and not stays_sparse:
+        if has_sparse_layout(x) and not stays_sparse:  # In TorchScript.
             x = x.to_dense()
 
         if self.training and has_values:
@@ -161,8 +161,7 @@ def _observe(x: Tensor, state: list[Tensor],
     has_moved = seen >= first_batches and not 2 / 3 < growth < 3 / 2
     is_due = 0 < seen < first_batches or seen & (seen - 1) == 0
     if seen == 0 or has_moved or (is_due and abs(growth - 1) > 1e-5):
-        num_rows = _measure(x, state, num_rows,
-                            0.85 if has_moved else 1.0)
+        num_rows = _measure(x, state, num_rows, 0.85 if has_moved else 1.0)
         out = _changed(x, state)
         length = _length(out)
         measured = _mean(measured, length, max(1 / (seen + 1), 0.01))
