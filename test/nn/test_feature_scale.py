@@ -38,6 +38,11 @@ def words():
     return x
 
 
+def pixels():
+    """From columns that are mostly 0 to ones that hardly ever are."""
+    return (torch.randn(N, 64) / 3 + torch.linspace(-0.1, 0.7, 64)).clamp(0, 1)
+
+
 def beside(x, column):
     return torch.cat([x, column[:, None]], dim=1)
 
@@ -93,7 +98,7 @@ def test_dense_columns_lose_their_units_and_offsets(dtype, offset):
 
 
 @pytest.mark.parametrize('make', [
-    words, lambda: torch.eye(7)[torch.arange(N) % 7],
+    words, pixels, lambda: torch.eye(7)[torch.arange(N) % 7],
     lambda: torch.ones(N, 1)])
 @pytest.mark.parametrize('layout', LAYOUTS[:3])
 def test_words_and_indicators_are_not_copied(make, layout):

@@ -61,7 +61,7 @@ def pool(old: Tensor, new: Tensor) -> Tensor:
 
 def make_recipe(summary: Tensor, num_rows: Tensor, x: Tensor,
                 dense_share: float = 2 / 3, reach: float = 2.0,
-                min_words: int = 100, max_ratio: float = 16.0,
+                min_words: int = 50, max_ratio: float = 16.0,
                 wild_ratio: float = 64.0) -> Tensor:
     """Gives each column the same size, and clips it at ``reach`` sizes.
 
@@ -72,14 +72,19 @@ def make_recipe(summary: Tensor, num_rows: Tensor, x: Tensor,
     count, median, spread, magnitude = summary.unbind()
     share = count / num_rows
     is_dense = (share > dense_share) & (spread > 0)
+    unit = magnitude[~is_dense & (count > 0)].median()  # NaN without any.
+    # A frequent word, or a pixel, has the others' unit and reaches down to 0.
+    is_word = ~is_dense | ((share < 1) & (4 * spread > magnitude) &
+                           ((magnitude / unit).log2().abs() < 1))
+    has_words = int(is_word.sum()) >= min_words and bool(unit > 0)
+    if has_words:
+        is_dense = ~is_word
     centre = median * is_dense
     size = torch.where(is_dense, spread, magnitude)
-    is_word = ~is_dense & (size > 0)
-    if int((~is_dense).sum()) < min_words or not bool(is_word.any()):
+    if not has_words:
         return torch.stack([centre, 1 / size.masked_fill(size == 0, 1),
                             torch.full_like(size, reach)])
 
-    unit = size[is_word].median()
     ratio = size / unit
     dominates = share * ratio.square() > share.sum() / 4
     is_word &= (ratio < max_ratio) & (ratio > 1 / max_ratio) & ~dominates
