@@ -162,6 +162,7 @@ def test_scripted_and_compiled_models_refuse_nan():
         torch.jit.script(model)(x, NO_EDGES)
     with pytest.raises(RuntimeError, match='NaN'):
         torch.compile(model, fullgraph=True, backend='aot_eager')(x, NO_EDGES)
+    torch.compiler.reset()  # It would remember these shapes in later tests.
 
 
 @pytest.mark.parametrize('x, message', [
