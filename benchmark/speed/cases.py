@@ -91,14 +91,17 @@ def _pair(bench: Bench) -> dict[str, torch.nn.Module]:
 
 @_on_each_graph
 def new_graph(bench: Bench, edge_index: Tensor, num_nodes: int) -> dict:
-    """Each call gets the edges in another random order, so none is sorted."""
-    orders = [edge_index[:, torch.randperm(edge_index.size(1))]
-              for _ in range(3)]
-    return {
-        name: Contender(lambda x, m=module, edges=itertools.cycle(orders):  # noqa: B008
-                        m(x, next(edges)), list(module.parameters()))
-        for name, module in _pair(bench).items()
-    }
+    """Each call gets unsorted edges, in an order that no cache has seen."""
+    edges = edge_index[:, torch.randperm(edge_index.size(1))]
+    places = itertools.cycle(range(1, edges.size(1)))
+
+    def call(module: torch.nn.Module, x: Tensor) -> Tensor:
+        place = next(places)
+        edges[:, 0], edges[:, place] = edges[:, [place, 0]].t()
+        return module(x, edges)
+
+    return {name: Contender(partial(call, module), list(module.parameters()))
+            for name, module in _pair(bench).items()}
 
 
 @_on_each_graph
@@ -116,17 +119,20 @@ def compiled(bench: Bench, edge_index: Tensor, num_nodes: int) -> dict:
 
 
 def mutag(bench: Bench, graphs: Sequence[str]) -> Records:
-    """One pass over MUTAG in batches of 32 graphs."""
+    """One pass over MUTAG in batches of 32 graphs, shuffled anew."""
     dataset = datasets.open_dataset('TUDataset', bench.root, 'MUTAG')
-    modules, passes = _pair(bench), []
-    for batch in DataLoader(dataset, batch_size=32):
-        edge_index = batch.edge_index.to(bench.device)
-        passes.append(bench.steps(
-            {name: Contender.of(module, edge_index)
-             for name, module in modules.items()},
-            *bench.signals(batch.num_nodes, WIDTH)))
+    modules = _pair(bench)
+    loader = DataLoader(dataset, batch_size=32, shuffle=True)
+    # There are more batches than a layer remembers.
+    steps = [bench.steps({name: Contender.of(module,
+                                             batch.edge_index.to(bench.device))
+                          for name, module in modules.items()},
+                         *bench.signals(batch.num_nodes, WIDTH))
+             for _ in range(5) for batch in loader]
+    turns = {name: itertools.cycle(steps) for name in modules}
     yield {'graph': 'MUTAG', 'times': bench.time({
-        name: lambda name=name: [steps[name]() for steps in passes]
+        name: lambda name=name: [next(turns[name])[name]()
+                                 for _ in range(len(loader))]
         for name in modules})}
 
 
