@@ -17,7 +17,7 @@ def test_snippets_run(page):
     for word, extra in [('graphgym', 'yacs'), ('plot_', 'matplotlib')]:
         if word in code:
             pytest.importorskip(extra)
-    exec(compile(code, str(page), 'exec'), {'__name__': 'snippet'})
+    exec(compile(code, str(page), 'exec'), {'__name__': '__main__'})
 
 
 @pytest.mark.parametrize('name, output', [

@@ -3,13 +3,13 @@ import copy
 
 import pytest
 import torch
+
 from pretend_device import (
     DEVICE,
     on_pretend_device,
     recording,
     without_float64,
 )
-
 from reference import assert_near, awkward_graph, expected, make_layer
 
 

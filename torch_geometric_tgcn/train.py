@@ -13,12 +13,12 @@ from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 from torch_geometric.typing import Adj
 
-from .matrices.formats import working_dtype
 from .matrices.writer import (
     holds_matrix,
     refuse_second_normalisation,
     refuse_unclear_weights,
 )
+from .signals import working_dtype
 
 __all__ = ['History', 'accuracy', 'fit', 'roc_auc']
 

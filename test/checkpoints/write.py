@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch_geometric.data import Data
+from torch_geometric.nn import GCNConv
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -18,6 +19,7 @@ from reference import (
     make_layer,
     make_net,
 )
+from torch_geometric_tgcn import TaylorConv
 from torch_geometric_tgcn.transforms import PrecomputePowers
 
 if __name__ == '__main__':
@@ -36,6 +38,14 @@ if __name__ == '__main__':
         model = make_net(inputs[0])
         torch.save({'state_dict': model.state_dict(), 'inputs': inputs,
                     'output': expected_of_net(model, *inputs).detach()}, file)
+
+    # `converted_v1.pt` is the same in format 1.
+    file = Path(__file__).with_name('converted.pt')
+    if not file.exists():
+        torch.manual_seed(0)
+        conv, inputs = GCNConv(3, 4, improved=True), awkward_graph()[:2]
+        torch.save({'state_dict': TaylorConv.from_gcn(conv).state_dict(),
+                    'inputs': inputs, 'output': conv(*inputs).detach()}, file)
 
     file = Path(__file__).with_name('powers.safetensors')
     if not file.exists():

@@ -15,7 +15,8 @@ from reference import (
     random_graph,
 )
 from torch_geometric_tgcn import TaylorGCN
-from torch_geometric_tgcn.propagation import compiled
+from torch_geometric_tgcn.kernels.csr import Csr
+from torch_geometric_tgcn.operators import handles
 from torch_geometric_tgcn.transforms import PageRankMatrix
 
 
@@ -116,7 +117,7 @@ def test_two_graphs_before_one_backward_pass():
                           sum(expected(layer, *graph) for graph in graphs),
                           [*layer.parameters()])
     gc.collect()
-    assert not compiled._MATRICES
+    assert not any(isinstance(held, Csr) for held in handles._OBJECTS.values())
 
 
 def test_hooks_and_sparse_inputs_with_graph_breaks():

@@ -4,13 +4,14 @@ from torch_geometric.explain import (
     CaptumExplainer,
     Explainer,
     GNNExplainer,
+    GraphMaskExplainer,
     PGExplainer,
 )
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import get_num_hops
 
 from reference import assert_near, awkward_graph, expected, make_layer
-from torch_geometric_tgcn import TaylorConv
+from torch_geometric_tgcn import TaylorConv, TaylorNet
 from torch_geometric_tgcn.transforms import PageRankMatrix
 
 CONFIG = {'mode': 'regression', 'task_level': 'node', 'return_type': 'raw'}
@@ -88,3 +89,33 @@ def test_a_matrix_that_replaces_edges_is_refused():
     set_masks(layer, torch.rand(5), edge_index)
     with pytest.raises(NotImplementedError, match='as a transform'):
         layer(x, edge_index)
+
+
+@pytest.mark.parametrize('name', ['gcn', 'pagerank'])
+def test_graph_mask_explains_all_hops_each_time(kind, name):
+    x, edge_index, _ = shuffled_path()
+    layer = make_layer(kind, K=3, matrix=name)
+    explainer = Explainer(layer, GraphMaskExplainer(1, epochs=1, log=False),
+                          'model', CONFIG, node_mask_type='object',
+                          edge_mask_type='object')
+    for _ in range(2):
+        explanation = explainer(x, edge_index, index=0)
+        assert explanation.edge_mask.shape == (5, )
+        assert torch.equal(explanation.node_mask[:, 0] != 0,
+                           torch.arange(6) <= layer.num_hops)
+
+
+def test_graph_mask_takes_taylor_net():
+    x, edge_index, _ = shuffled_path()
+    explainer = Explainer(TaylorNet(3, 4, 4, K=2),
+                          GraphMaskExplainer(2, epochs=1, log=False), 'model',
+                          CONFIG, node_mask_type='object',
+                          edge_mask_type='object')
+    node_mask = explainer(x, edge_index, index=0).node_mask
+    assert torch.equal(node_mask[:, 0] != 0, torch.arange(6) <= 3)
+
+
+def test_many_hops_take_few_modules():
+    model = TaylorNet(3, 4, 2, matrix=PageRankMatrix(0.03))
+    assert get_num_hops(model) == model.num_hops == 17 * 453
+    assert len(set(model.modules())) < 20

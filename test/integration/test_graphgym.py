@@ -43,7 +43,8 @@ def test_layers_follow_the_options(cfg, name):
     layer = wrapper.model
     assert type(layer).__name__.lower() == name
     assert getattr(layer, 'K', 3) == 3
-    assert layer.shift(x).mean().item() == pytest.approx(0.4)
+    shift = layer.beta if hasattr(layer, 'beta') else layer.alpha
+    assert shift.mean().item() == pytest.approx(0.4)
     out = wrapper(Data(x=x, edge_index=edge_index, edge_weight=edge_weight))
     assert_near(out.x, expected(layer, x, edge_index, edge_weight,
                                 'laplacian'))

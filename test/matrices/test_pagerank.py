@@ -86,3 +86,26 @@ def test_top_k_refuses_a_second_derivative():
                        weight.requires_grad_())
     with pytest.raises(NotImplementedError, match='second derivative'):
         torch.autograd.grad(out.sum(), weight, create_graph=True)
+
+
+@pytest.mark.parametrize('shape', [(30, 3), (2, 30, 3)])
+def test_learned_weights_keep_no_iterates(shape):
+    _, edge_index, weight = random_graph(30, 70)
+    x, weight = torch.randn(shape).double(), weight.double().requires_grad_()
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(
+            lambda kept: saved.append(kept) or kept, lambda kept: kept):
+        out = apply_matrix('pagerank', x, edge_index, weight)
+    assert sum(kept.numel() == x.numel() for kept in saved) < 10
+    wanted = dense_matrix('pagerank', edge_index, weight, 30) @ x
+    assert_near(*(torch.autograd.grad(value.square().sum(), weight)[0]
+                  for value in (out, wanted)))
+
+
+def test_a_subclass_keeps_its_own_weights():
+    class Own(PageRankMatrix):
+        def weights(self, edge_index, edge_weight, num_nodes):
+            return edge_index, 0 * edge_weight, torch.ones(num_nodes)
+
+    x, edge_index, _ = random_graph(6, 9)
+    assert_near(apply_matrix(Own(), x.double(), edge_index), x)

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 import torch
 from torch_geometric.nn import GCN, GCNConv, Sequential
 
-from reference import assert_near, awkward_graph
+from reference import assert_near, awkward_graph, expected
 from torch_geometric_tgcn import TaylorConv, convert_gcn
 
 OPTIONS = [{}, {'improved': True}, {'add_self_loops': False, 'improved': True},
@@ -105,3 +107,24 @@ def test_refuses_what_it_cannot_keep_and_changes_nothing():
         TaylorConv.from_gcn(trained(), matrix='random_walk')
     with pytest.raises(ValueError, match="no 'GCNConv'"):
         convert_gcn(torch.nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize('as_saved', [lambda state: state, dict])
+def test_a_checkpoint_carries_the_rule_for_loops(as_saved):
+    x, edge_index, _ = awkward_graph()
+    conv, layer = trained(improved=True), TaylorConv(3, 4, improved=True)
+    layer.load_state_dict(as_saved(TaylorConv.from_gcn(conv).state_dict()))
+    assert_near(layer(x, edge_index), conv(x, edge_index))
+    layer.load_state_dict(TaylorConv(3, 4, improved=True).state_dict())
+    assert_near(layer(x, edge_index), expected(layer, x, edge_index, loop=2))
+
+
+@pytest.mark.parametrize('name, build', [
+    ('converted_v1', lambda: TaylorConv.from_gcn(trained(improved=True))),
+    ('converted', lambda: TaylorConv(3, 4, improved=True))])
+def test_reference_checkpoints(name, build):
+    saved = torch.load(
+        Path(__file__).parents[1] / 'checkpoints' / f'{name}.pt')
+    layer = build()
+    layer.load_state_dict(saved['state_dict'])
+    assert_near(layer(*saved['inputs']), saved['output'])

@@ -70,7 +70,7 @@ def test_converges_to_the_matrix_exponential(expand, matrix, num_nodes):
 
 @pytest.mark.parametrize('expand', EXPANSIONS)
 def test_banks_shapes_and_gradients(expand, monkeypatch):
-    from torch_geometric_tgcn.propagation import kernels
+    from torch_geometric_tgcn.kernels import sparse
     x, edge_index, _ = undirected_graph()
     bank = spectral.wavelets([0.5, 1, 3])
     basis = FourierBasis(edge_index, None, 30, matrix='normalized_laplacian')
@@ -83,8 +83,8 @@ def test_banks_shapes_and_gradients(expand, monkeypatch):
         lambda x: expand(x, edge_index, bank, 12), x[:, 0].requires_grad_(),
         fast_mode=True)
 
-    calls, multiply = [], kernels.multiply
-    monkeypatch.setattr(kernels, 'multiply',
+    calls, multiply = [], sparse.multiply
+    monkeypatch.setattr(sparse, 'multiply',
                         lambda *args: calls.append(1) or multiply(*args))
     expand(x, edge_index, bank, 25)
     assert len(calls) == 25

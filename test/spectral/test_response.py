@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from reference import assert_near, make_layer, undirected_graph
-from torch_geometric_tgcn import TaylorGCN, spectral
+from torch_geometric_tgcn import TaylorConv, TaylorGCN, spectral
 
 
 @pytest.mark.parametrize('kind', ['type1', 'type3', 'type4', 'prop'])
@@ -17,8 +17,8 @@ def test_response_predicts_the_layer(kind, matrix):
     else:
         wanted = response[:, None] * basis.gft(x if kind == 'prop' else
                                                layer.lin(x))
-    assert_near(basis.gft(layer(x, *graph) - getattr(layer, 'bias', 0)),
-                wanted)
+    bias = 0 if layer.bias is None else layer.bias
+    assert_near(basis.gft(layer(x, *graph) - bias), wanted)
 
 
 def test_one_response_for_each_channel():
@@ -69,3 +69,12 @@ def test_plot_signal_and_shifts(ax):
     assert shifts.get_offsets().tolist() == x[:, [1, 0]].tolist()
     with pytest.raises(ValueError, match='one channel'):
         spectral.plot_signal(x, edge_index, x, ax=ax)
+
+
+def test_a_replaced_step_has_no_response():
+    class Doubled(TaylorConv):
+        def forward(self, *inputs):
+            return 2 * super().forward(*inputs)
+
+    with pytest.raises(ValueError, match='response is unknown'):
+        spectral.frequency_response(Doubled(3, 4), torch.zeros(1))

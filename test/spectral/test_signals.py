@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from pretend_device import DEVICE, on_pretend_device, without_float64
 from scipy.sparse.csgraph import laplacian
 from torch_geometric.utils import to_undirected
 
+from pretend_device import DEVICE, on_pretend_device, without_float64
 from reference import (
     adjacency,
     assert_near,

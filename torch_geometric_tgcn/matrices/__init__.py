@@ -4,7 +4,7 @@ from .base import RepresentingMatrix
 from .gcn import GCNMatrix
 from .laplacian import LaplacianMatrix
 from .neighbor import NeighborMatrix
-from .pagerank import PageRankMatrix
+from .pagerank import PageRankMatrix, sparse_part
 from .random_walk import RandomWalkMatrix
 from .resolver import MATRIX_NAMES, is_built_in, resolve_matrix
 
@@ -19,4 +19,5 @@ __all__ = [
     'RepresentingMatrix',
     'is_built_in',
     'resolve_matrix',
+    'sparse_part',
 ]

@@ -53,25 +53,6 @@ class RepresentingMatrix(BaseTransform, torch.nn.Module):
         """
         return None
 
-    def step_weights(self, edge_index: Tensor, edge_weight: Tensor,
-                     num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The sparse matrix M that one step of :meth:`iteration` applies."""
-        return self.weights(edge_index, edge_weight, num_nodes)
-
-    def iteration(self, symmetric: bool) -> list[tuple[float, float, float]]:
-        """How a dense P is applied to x. It is empty where P is M itself.
-
-        From ``z = previous = 0``, each triple sets
-        ``z = a * (M @ z) + b * previous + c * x``. b is 0 unless M is
-        ``symmetric``.
-        """
-        steps: list[tuple[float, float, float]] = []
-        return steps
-
-    def eigenvalues_from_step(self, values: Tensor) -> Tensor:
-        """Maps M's eigenvalues to P's. The map is increasing."""
-        return values
-
     @torch.jit.unused
     def forward(self, data: Any) -> Any:
         return write_matrix(data, self)

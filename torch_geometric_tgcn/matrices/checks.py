@@ -1,12 +1,15 @@
 """Checks of counts, and of a graph's values."""
 import math
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.library import custom_op
 from torch_geometric.typing import Adj, OptTensor
 
-from .formats import fill_weights, to_edges
+from ..compat import has_values, in_script, is_compiled, nothing, unless_traced
+from .formats import fill_weights, oriented, to_edges
 
 MAX_IMPLIED_ISOLATED_NODES = 10**6
 
@@ -19,6 +22,7 @@ def check_count(name: str, value: int) -> int:
     return int(value)
 
 
+@in_script(nothing)
 def check_indices(index: Tensor, num_nodes: int,
                   name: str = 'edge_index') -> None:
     if index.numel() == 0:
@@ -52,42 +56,74 @@ def is_finite(values: Tensor) -> bool:
         math.isfinite(bound) for bound in torch.aminmax(values.detach()))
 
 
-def check_edges(edge_index: Tensor, edge_weight: Tensor,
-                num_nodes: int) -> None:
+def read_graph(graph: Adj, edge_weight: OptTensor, num_nodes: int,
+               dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """As :func:`checked_edges`, for a graph in any format."""
+    return checked_edges(*to_edges(graph, edge_weight, num_nodes), num_nodes,
+                         dtype)
+
+
+def checked_edges(edge_index: Tensor, edge_weight: OptTensor, num_nodes: int,
+                  dtype: torch.dtype, flow: str = 'source_to_target',
+                  for_kernels: bool = False) -> tuple[Tensor, Tensor]:
+    """Returns int64 edges from source to target, and weights in ``dtype``.
+
+    A recorded program checks no values. Edges ``for_kernels`` are always
+    checked, as those do not mind their bounds.
+    """
+    weight = fill_weights(edge_index, edge_weight, dtype)
+    given = None if edge_weight is None else weight.detach()
+    if for_kernels or has_values(edge_index):
+        _check_edges(edge_index, given, num_nodes)
+    elif is_compiled():
+        edge_index = _checked_copy(edge_index, given, num_nodes)
+    return oriented(edge_index.long(), flow), weight
+
+
+def checked_entries(matrix: Any, edge_index: Tensor, edge_weight: Tensor,
+                    num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns ``matrix.weights`` of checked edges, in their weights' dtype."""
+    name, dtype = type(matrix).__name__, edge_weight.dtype
+    edges, value, diagonal = matrix.weights(edge_index, edge_weight, num_nodes)
+    _check_entry_shapes(name, edges, value, diagonal, num_nodes)
+    value, diagonal = value.to(dtype), diagonal.to(dtype)
+    if has_values(edges):
+        if edges is not edge_index:
+            check_indices(edges, num_nodes)
+        if not (is_finite(value) and is_finite(diagonal)):
+            raise ValueError(f"{name} has entries that are not finite on this"
+                             f" graph. Rescale the edge weights")
+    return edges, value, diagonal
+
+
+def _check_edges(edge_index: Tensor, edge_weight: OptTensor,
+                 num_nodes: int) -> None:
     check_indices(edge_index, num_nodes)
-    if not is_finite(edge_weight):
+    if edge_weight is not None and not is_finite(edge_weight):
         raise ValueError(
             f"'edge_weight' holds a value that is not finite in "
             f"{edge_weight.dtype}. Remove or replace its NaN and inf entries")
 
 
-def check_matrix(name: str, edge_index: Tensor, edge_weight: Tensor,
-                 diagonal: Tensor, num_nodes: int) -> None:
-    """Checks what the ``weights`` method of a matrix returned."""
-    check_matrix_shapes(name, edge_index, edge_weight, diagonal, num_nodes)
-    if not (is_finite(edge_weight) and is_finite(diagonal)):
-        raise ValueError(f"{name} has entries that are not finite on this "
-                         f"graph. Rescale the edge weights")
+@custom_op('torch_geometric_tgcn::checked_copy', mutates_args=(),
+           tags=(torch.Tag.cudagraph_unsafe, ))
+def _checked_copy(edge_index: Tensor, edge_weight: OptTensor,
+                  num_nodes: int) -> Tensor:
+    """Whatever uses the copy runs after the checks."""
+    _check_edges(edge_index, edge_weight, num_nodes)
+    return edge_index.clone(memory_format=torch.contiguous_format)
 
 
-def check_matrix_shapes(name: str, edge_index: Tensor, edge_weight: Tensor,
+_checked_copy.register_fake(lambda edges, *_: edges.new_empty(edges.shape))
+
+
+@unless_traced
+def _check_entry_shapes(name: str, edges: Tensor, value: Tensor,
                         diagonal: Tensor, num_nodes: int) -> None:
-    if not (isinstance(edge_weight, Tensor) and isinstance(diagonal, Tensor)
-            and edge_index.dim() == 2 and edge_index.size(0) == 2
-            and edge_weight.shape == (edge_index.size(1), )
+    if not (isinstance(value, Tensor) and isinstance(diagonal, Tensor)
+            and edges.dim() == 2 and edges.size(0) == 2
+            and value.shape == (edges.size(1), )
             and diagonal.shape == (num_nodes, )):
         raise ValueError(
             f"'{name}.weights' must return tensors of the shapes [2, E], [E] "
             f"and [{num_nodes}]: the edges, their weights and the diagonal")
-
-
-def read_graph(graph: Adj, edge_weight: OptTensor, num_nodes: int,
-               dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Returns checked int64 edges, and their weights in ``dtype``."""
-    edge_index, edge_weight = to_edges(graph, edge_weight, num_nodes)
-    weight = fill_weights(edge_index, edge_weight, dtype)
-    if edge_weight is None:
-        check_indices(edge_index, num_nodes)
-    else:
-        check_edges(edge_index, weight, num_nodes)
-    return edge_index.long(), weight

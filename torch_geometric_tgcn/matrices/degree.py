@@ -1,8 +1,20 @@
 """Row sums, and their inverses with the inverse of zero taken as zero."""
 import torch
 from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
 
-from ..execution import is_eager, require
+from ..compat import has_values, in_script, never, require
+from ..signals import working_dtype
+from .formats import fill_weights, oriented, to_edges
+
+
+def graph_degrees(x: Tensor, node_dim: int, graph: Adj, edge_weight: OptTensor,
+                  flow: str) -> Tensor:
+    """A's row sums, on a graph that an operator has accepted."""
+    num_nodes = x.size(node_dim)
+    edge_index, edge_weight = to_edges(graph, edge_weight, num_nodes)
+    weight = fill_weights(edge_index, edge_weight, working_dtype(x))
+    return row_sums(oriented(edge_index.long(), flow), weight, num_nodes)
 
 
 def row_sums(edge_index: Tensor, edge_weight: Tensor,
@@ -32,7 +44,7 @@ def inverse(degree: Tensor) -> Tensor:
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:
-    if not torch.jit.is_scripting() and _is_surely_positive(degree):
+    if _is_surely_positive(degree):
         return degree.rsqrt()
     require(
         (degree >= 0) & (degree != float('inf')),
@@ -50,10 +62,10 @@ def scale_both_ends(edge_index: Tensor, edge_weight: Tensor,
                           scale.index_select(0, edge_index[1]))
 
 
-@torch.jit.unused
+@in_script(never)
 def _is_surely_positive(degree: Tensor) -> bool:
     """One reduction that spares small graphs eight masking steps."""
-    if not is_eager() or degree.is_meta or degree.numel() == 0:
+    if not has_values(degree) or degree.numel() == 0:
         return False
     lowest, highest = torch.aminmax(degree.detach())
     return lowest.item() > 0 and highest.item() < float('inf')

@@ -6,6 +6,20 @@ from torch_geometric.index import ptr2index
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
+from ..compat import in_script, nothing, unless_traced
+from ..signals import check_signal
+
+
+def edges_for(x: Tensor, node_dim: int, graph: Adj,
+              edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
+    """As :func:`to_edges`, for the graph of the features ``x``."""
+    check_signal(x, node_dim)
+    edge_index, edge_weight = to_edges(graph, edge_weight, x.size(node_dim))
+    if edge_index.device != x.device:
+        raise ValueError("'x' and the graph are on different devices. Move "
+                         "them to one")
+    return edge_index, edge_weight
+
 
 def to_edges(graph: Adj, edge_weight: OptTensor,
              num_nodes: int) -> tuple[Tensor, OptTensor]:
@@ -30,12 +44,9 @@ def to_edges(graph: Adj, edge_weight: OptTensor,
         edge_weight = edge_weight.clone()
         edge_index = torch.stack([source, target])
     else:
-        edge_index = graph
-        if not torch.jit.is_scripting():
-            edge_index = _unwrap(edge_index)
+        edge_index = _unwrap(graph)
 
-    if not torch.jit.is_scripting() and not torch.jit.is_tracing():
-        check_shapes(edge_index, edge_weight)
+    _check_shapes(edge_index, edge_weight)
     if edge_weight is not None:
         edge_weight = edge_weight.flatten()
     return edge_index, edge_weight
@@ -53,10 +64,8 @@ def sparse_entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return matrix.indices()[0], matrix.indices()[1], matrix.values()
 
 
-def working_dtype(x: Tensor) -> torch.dtype:
-    """The dtype of weights and sums: 16 bits cannot count a hub's edges."""
-    is_double = x.dtype in (torch.float64, torch.complex128)
-    return torch.float64 if is_double else torch.float32
+def oriented(edge_index: Tensor, flow: str) -> Tensor:
+    return edge_index.flip(0) if flow == 'target_to_source' else edge_index
 
 
 def fill_weights(edge_index: Tensor, edge_weight: OptTensor,
@@ -66,7 +75,9 @@ def fill_weights(edge_index: Tensor, edge_weight: OptTensor,
     return edge_weight.to(dtype)
 
 
-def check_shapes(edge_index: Tensor, edge_weight: OptTensor) -> None:
+@unless_traced
+@in_script(nothing)
+def _check_shapes(edge_index: Tensor, edge_weight: OptTensor) -> None:
     if edge_index.layout != torch.strided:
         raise ValueError(f"The layout '{edge_index.layout}' is not supported."
                          f" Convert the graph with 'to_sparse_coo()'")
@@ -87,7 +98,8 @@ def check_shapes(edge_index: Tensor, edge_weight: OptTensor) -> None:
         raise TypeError("'edge_weight' must be a dense tensor of real numbers."
                         " Convert it with 'torch.as_tensor'")
     num_edges = edge_index.size(1)
-    if edge_weight.shape not in ((num_edges, ), (num_edges, 1)):
+    if (edge_weight.dim() == 0 or edge_weight.size(0) != num_edges
+            or edge_weight.shape[1:] not in ((), (1, ))):
         raise ValueError(
             f"'edge_weight' has the shape {list(edge_weight.shape)}, but the "
             f"graph has {num_edges} edges. Pass one weight for each edge")
@@ -109,6 +121,11 @@ def _check_sparse(num_rows: int, num_cols: int, edge_weight: OptTensor,
             f" bipartite graphs are not supported")
 
 
+def _unchanged(edge_index: Tensor) -> Tensor:
+    return edge_index
+
+
+@in_script(_unchanged)
 def _unwrap(edge_index: Tensor) -> Tensor:
     if not isinstance(edge_index, EdgeIndex):
         return edge_index

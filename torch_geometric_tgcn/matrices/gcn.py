@@ -1,7 +1,6 @@
-import torch
 from torch import Tensor
 
-from ..execution import may_hold_any
+from ..compat import may_hold_any
 from .base import RepresentingMatrix
 from .degree import inverse_sqrt, row_sums, scale_both_ends
 
@@ -33,22 +32,26 @@ class GCNMatrix(RepresentingMatrix):
 
     def weights(self, edge_index: Tensor, edge_weight: Tensor,
                 num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-        source, target = edge_index[0], edge_index[1]
-        loop = 2.0 if self.improved else float(self.add_self_loops)
-        added = edge_weight.new_full([num_nodes], loop)
-        if self.add_self_loops:
-            is_loop = source == target
-            if torch.jit.is_scripting() or may_hold_any(is_loop):
-                counts = row_sums(edge_index, is_loop.to(added.dtype),
-                                  num_nodes)
-                added = added.masked_fill(counts > 0, 0)
-
-        scale = inverse_sqrt(added +
-                             row_sums(edge_index, edge_weight, num_nodes))
-        return (edge_index, scale_both_ends(edge_index, edge_weight, scale),
-                added * scale * scale)
+        return gcn_weights(edge_index, edge_weight, num_nodes, self.improved,
+                           self.add_self_loops)
 
     def extra_repr(self) -> str:
         if self.improved:
             return 'improved=True'
         return '' if self.add_self_loops else 'add_self_loops=False'
+
+
+def gcn_weights(edge_index: Tensor, edge_weight: Tensor, num_nodes: int,
+                improved: bool,
+                add_self_loops: bool) -> tuple[Tensor, Tensor, Tensor]:
+    loop = 2.0 if improved else float(add_self_loops)
+    added = edge_weight.new_full([num_nodes], loop)
+    if add_self_loops:
+        is_loop = edge_index[0] == edge_index[1]
+        if may_hold_any(is_loop):
+            counts = row_sums(edge_index, is_loop.to(added.dtype), num_nodes)
+            added = added.masked_fill(counts > 0, 0)
+
+    scale = inverse_sqrt(added + row_sums(edge_index, edge_weight, num_nodes))
+    return (edge_index, scale_both_ends(edge_index, edge_weight, scale),
+            added * scale * scale)

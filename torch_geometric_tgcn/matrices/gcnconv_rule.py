@@ -7,22 +7,23 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
-from ..execution import is_eager, may_hold_any
+from ..compat import has_values, may_hold_any
+from ..signals import working_dtype
 from .checks import check_indices
 from .formats import fill_weights
 
 
 def gcnconv_weights(graph: Adj, edge_index: Tensor, edge_weight: OptTensor,
-                    num_nodes: int, dtype: torch.dtype,
+                    x: Tensor, node_dim: int,
                     added_weight: float) -> OptTensor:
+    num_nodes = x.size(node_dim)
     is_loop = edge_index[0] == edge_index[1]
-    if not torch.jit.is_scripting():
-        if added_weight == 1 and not may_hold_any(is_loop):
-            return edge_weight
-        if is_eager() and not is_loop.is_meta:
-            check_indices(edge_index, num_nodes)
+    if added_weight == 1 and not may_hold_any(is_loop):
+        return edge_weight
+    if has_values(edge_index):
+        check_indices(edge_index, num_nodes)
 
-    weight = fill_weights(edge_index, edge_weight, dtype)
+    weight = fill_weights(edge_index, edge_weight, working_dtype(x))
     if isinstance(graph, SparseTensor):  # Loops are replaced.
         return (weight.masked_fill(is_loop, added_weight) *
                 _counts(edge_index, is_loop, num_nodes))

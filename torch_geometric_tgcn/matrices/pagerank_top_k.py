@@ -1,23 +1,32 @@
 """Finds the largest entries of PageRank's rows, a block of rows at a time."""
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch_geometric.utils import sort_edge_index
 
-Steps = list[tuple[float, float, float]]
+from ..compat import in_script, is_eager
+from ..kernels import pagerank, sparse
+from ..kernels.csr import Csr
 
 MAX_NODES_TIMES_ENTRIES = 10**12
 BLOCK_ROWS = 64
 
 
+def _refuse(edge_index: Tensor, value: Tensor, diagonal: Tensor,
+            teleport: float, top_k: int) -> tuple[Tensor, Tensor]:
+    raise NotImplementedError(
+        "PageRank's 'top_k' entries cannot be found in a recorded program. "
+        "Apply the matrix as a transform first, and set 'normalize=False'")
+
+
+@in_script(_refuse)
 def top_entries(edge_index: Tensor, value: Tensor, diagonal: Tensor,
-                teleport: float, top_k: int,
-                solver_steps: Callable[[bool], Steps]
-                ) -> tuple[Tensor, Tensor]:
-    """Returns the kept edges and weights, from the entries of the GCN matrix.
-    """
+                teleport: float, top_k: int) -> tuple[Tensor, Tensor]:
+    """Returns the kept edges and weights, from the entries of the walk."""
+    if not is_eager():
+        _refuse(edge_index, value, diagonal, teleport, top_k)
     num_nodes = diagonal.numel()
     if num_nodes * (num_nodes + value.numel()) > MAX_NODES_TIMES_ENTRIES:
         raise ValueError(
@@ -32,58 +41,41 @@ def top_entries(edge_index: Tensor, value: Tensor, diagonal: Tensor,
     entries = torch.cat([edge_index.flip(0), nodes.expand(2, -1)], dim=1)
     source, kept = _TopEntries.apply(torch.cat([value, diagonal]), entries,
                                      num_nodes, teleport,
-                                     min(top_k, num_nodes), solver_steps)
+                                     min(top_k, num_nodes))
     target, rank = (kept > 0).nonzero().t()
     return torch.stack([source[target, rank], target]), kept[target, rank]
 
 
-class _Solver:
-    """Multiplies by P or its transpose."""
-    def __init__(self, entries: Tensor, value: Tensor, num_nodes: int,
-                 solver_steps: Callable[[bool], Steps]) -> None:
-        self.nodes = torch.arange(num_nodes, device=value.device)
-        self.dtype = value.dtype
-        self.matrix = self._rows(entries[0], entries[1], value)
-        self.transpose = self._rows(entries[1], entries[0], value)
-        self.steps = solver_steps(
-            all(map(torch.equal, self.matrix, self.transpose)))
+def _walk(entries: Tensor, value: Tensor, num_nodes: int) -> Csr:
+    # Only sorted rows show a symmetry.
+    (row, col), value = sort_edge_index(entries, value, num_nodes)
+    return Csr.from_entries(row, col, value, (num_nodes, num_nodes))
 
-    def _rows(self, row: Tensor, col: Tensor,
-              value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        order = (row * len(self.nodes) + col).argsort(stable=True)
-        starts = torch.searchsorted(row[order], self.nodes)
-        return starts, col[order], value.detach()[order]
 
-    def solve(self, x: Tensor, transposed: bool) -> Tensor:
-        starts, col, value = self.transpose if transposed else self.matrix
-        z = previous = torch.zeros_like(x)
-        for a, b, c in self.steps:
-            step = embedding_bag(col, z, starts, mode='sum',
-                                 per_sample_weights=value)
-            previous, z = z, step.mul_(a).add_(previous, alpha=b).add_(
-                x, alpha=c)
-        return z
+def _solve(walk: Csr, x: Tensor, teleport: float) -> Tensor:
+    return pagerank.solve(lambda z: sparse.multiply(walk, z), x, teleport,
+                          walk.is_symmetric())
 
-    def row_blocks(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yields nodes, and their rows of P as columns."""
-        for block in self.nodes.split(BLOCK_ROWS):
-            unit = (self.nodes.unsqueeze(1) == block).to(self.dtype)
-            yield block, self.solve(unit, transposed=True)
+
+def _row_blocks(walk: Csr, teleport: float) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields nodes, and their rows of P as columns."""
+    nodes = torch.arange(walk.shape[0], device=walk.value.device)
+    for block in nodes.split(BLOCK_ROWS):
+        unit = (nodes.unsqueeze(1) == block).to(walk.value.dtype)
+        yield block, _solve(walk.side(transposed=True), unit, teleport)
 
 
 class _TopEntries(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, value: Tensor, entries: Tensor, num_nodes: int,
-                teleport: float, top_k: int,
-                solver_steps: Callable[[bool], Steps]
-                ) -> tuple[Tensor, Tensor]:
-        solver = _Solver(entries, value, num_nodes, solver_steps)
+                teleport: float, top_k: int) -> tuple[Tensor, Tensor]:
         kept = value.new_empty(num_nodes, top_k)
         source = entries.new_empty(num_nodes, top_k)
-        for block, rows in solver.row_blocks():
+        for block, rows in _row_blocks(_walk(entries, value, num_nodes),
+                                       teleport):
             kept[block], source[block] = rows.t().topk(top_k)
-        ctx.solver, ctx.teleport = solver, teleport
-        ctx.save_for_backward(entries, source)
+        ctx.teleport = teleport
+        ctx.save_for_backward(value, entries, source)
         return source, kept
 
     @staticmethod
@@ -93,11 +85,12 @@ class _TopEntries(torch.autograd.Function):
                 "PageRank's 'top_k' has no second derivative with respect to "
                 "the edge weights. Drop 'top_k', or 'create_graph'")
         # dP = (1 - t) / t * P dM P, so no iterate has to be kept.
-        entries, source = ctx.saved_tensors
+        value, entries, source = ctx.saved_tensors
+        walk = _walk(entries, value, len(source))
         total = grad.new_zeros(entries.size(1))
-        for block, rows in ctx.solver.row_blocks():
+        for block, rows in _row_blocks(walk, ctx.teleport):
             seed = torch.zeros_like(rows).scatter_(0, source[block].t(),
                                                    grad[block].t())
-            spread = ctx.solver.solve(seed, transposed=False)
+            spread = _solve(walk, seed, ctx.teleport)
             total += (rows[entries[0]] * spread[entries[1]]).sum(dim=1)
-        return total * (1 - ctx.teleport) / ctx.teleport, *[None] * 5
+        return total * (1 - ctx.teleport) / ctx.teleport, *[None] * 4

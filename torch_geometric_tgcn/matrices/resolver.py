@@ -7,7 +7,7 @@ from .base import RepresentingMatrix
 from .gcn import GCNMatrix
 from .laplacian import LaplacianMatrix
 from .neighbor import NeighborMatrix
-from .pagerank import PageRankMatrix
+from .pagerank import PageRankMatrix, WalkMatrix
 from .random_walk import RandomWalkMatrix
 
 _FACTORIES: dict[str, Callable[[], RepresentingMatrix]] = {
@@ -19,7 +19,7 @@ _FACTORIES: dict[str, Callable[[], RepresentingMatrix]] = {
     'normalized_laplacian': lambda: LaplacianMatrix(normalized=True),
 }
 _BUILT_IN = (GCNMatrix, AdjacencyMatrix, RandomWalkMatrix, PageRankMatrix,
-             LaplacianMatrix, NeighborMatrix)
+             LaplacianMatrix, NeighborMatrix, WalkMatrix)
 
 MATRIX_NAMES = tuple(_FACTORIES)
 
@@ -50,6 +50,17 @@ def resolve_matrix(matrix: str | RepresentingMatrix, normalize: bool = True,
     return _with_loops(matrix, repr(matrix), improved, add_self_loops)
 
 
+def with_loops_set(matrix: RepresentingMatrix, improved: bool,
+                   add_self_loops: bool) -> RepresentingMatrix:
+    """The matrix with these options in place of its own."""
+    if type(matrix) is GCNMatrix:
+        matrix = GCNMatrix()
+    elif type(matrix) is PageRankMatrix:
+        matrix = PageRankMatrix(matrix.teleport, matrix.top_k)
+    return _with_loops(matrix, repr(matrix), improved and add_self_loops,
+                       add_self_loops)
+
+
 def _with_loops(matrix: RepresentingMatrix, label: str, improved: bool,
                 add_self_loops: bool | None) -> RepresentingMatrix:
     if not improved and add_self_loops is None:
@@ -57,7 +68,7 @@ def _with_loops(matrix: RepresentingMatrix, label: str, improved: bool,
 
     if type(matrix) is PageRankMatrix:
         matrix = copy.deepcopy(matrix)
-        matrix.gcn = _gcn_with_loops(matrix.gcn, improved, add_self_loops)
+        matrix.walk = _gcn_with_loops(matrix.walk, improved, add_self_loops)
         return matrix
     if type(matrix) is GCNMatrix:
         return _gcn_with_loops(matrix, improved, add_self_loops)
@@ -80,4 +91,4 @@ def _gcn_with_loops(matrix: GCNMatrix, improved: bool,
     elif add_self_loops and not matrix.add_self_loops:
         raise ValueError(f"'add_self_loops=True' contradicts {matrix}. Drop "
                          f"one of the two")
-    return GCNMatrix(improved or matrix.improved, add_self_loops)
+    return type(matrix)(improved or matrix.improved, add_self_loops)

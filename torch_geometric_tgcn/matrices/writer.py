@@ -1,25 +1,21 @@
 """Writes a representing matrix into a ``Data`` object, and reads it back."""
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 from torch_geometric import nn
 from torch_geometric.data import Data
 from torch_geometric.typing import Adj, OptTensor
 
-from .checks import check_indices, check_matrix, implied_num_nodes, read_graph
+from ..compat import forget_slices
+from ..signals import working_dtype
+from .checks import checked_entries, implied_num_nodes, read_graph
 from .degree import row_sums
-from .formats import working_dtype
-
-if TYPE_CHECKING:
-    from .base import RepresentingMatrix
 
 # PyG's layers that normalise the graph with no option to say so.
 ALWAYS_NORMALIZE = (nn.ARMAConv, nn.ChebConv, nn.MixHopConv, nn.SGConv,
                     nn.SSGConv)
 
 
-def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
+def write_matrix(data: Data, matrix: torch.nn.Module) -> Data:
     name = type(matrix).__name__
     if not isinstance(data, Data):
         raise TypeError(f"{name} transforms a 'Data' object (got "
@@ -37,9 +33,8 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
         implied_num_nodes(data.edge_index)  # Refuses a stray index.
     edges, weight = read_graph(data.edge_index, data.edge_weight, num_nodes,
                                weight_dtype(data))
-    edge_index, value, diagonal = matrix.weights(edges, weight, num_nodes)
-    check_matrix(name, edge_index, value, diagonal, num_nodes)
-    check_indices(edge_index, num_nodes)
+    edge_index, value, diagonal = checked_entries(matrix, edges, weight,
+                                                  num_nodes)
 
     others = other_edge_attributes(data)
     unclear = [key for key in others if 'edge' not in key]
@@ -58,8 +53,7 @@ def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     data.edge_index = torch.cat([edge_index, loops.expand(2, -1)], dim=1)
     data.degree = row_sums(edges, weight, num_nodes)
     _write_entries(data, torch.cat([value, diagonal[loops]]), num_nodes)
-    if hasattr(data, '_slice_dict'):  # A batch can no longer be cut apart.
-        del data._slice_dict
+    forget_slices(data)
     return data
 
 

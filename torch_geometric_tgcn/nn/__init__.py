@@ -1,15 +1,17 @@
 """The layers and models."""
-from ..propagation import Dropout, SparseInputLinear
-from .adaptive_taylor_conv import AdaptiveTaylorConv
-from .base import TaylorLayer
+from .conv import (
+    AdaptiveTaylorConv,
+    FullTaylorConv,
+    NodeTaylorConv,
+    SharedTaylorConv,
+    TaylorConv,
+    TaylorLayer,
+    TaylorProp,
+)
 from .convert import convert_gcn
-from .full_taylor_conv import FullTaylorConv
-from .node_taylor_conv import NodeTaylorConv
-from .shared_taylor_conv import SharedTaylorConv
-from .taylor_conv import TaylorConv
-from .taylor_gcn import TaylorGCN
-from .taylor_net import TaylorNet
-from .taylor_prop import TaylorProp
+from .dropout import Dropout
+from .linear import SparseInputLinear
+from .models import TaylorGCN, TaylorNet
 
 __all__ = [
     'AdaptiveTaylorConv',

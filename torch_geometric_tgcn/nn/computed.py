@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..execution import is_eager
+from ..compat import is_eager
 
 WRITING_OPERATORS = {
     '__set__', '__setitem__', '__iadd__', '__isub__', '__imul__', '__idiv__',
@@ -16,7 +16,7 @@ WRITING_OPERATORS = {
 
 def read_only(tensor: Tensor, message: str) -> Tensor:
     """The same values, which refuse a write in place, through a view too."""
-    if not is_eager():
+    if not is_eager() or type(tensor) is not Tensor:  # Such as a `DTensor`.
         return tensor
     guarded = tensor.as_subclass(ReadOnly)
     guarded.plain, guarded.message = tensor, message

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import Adj, OptTensor
 
+from ..compat import edit_count
 from ..matrices.formats import to_edges
 from ..matrices.writer import holds_matrix, stored_graph
 from .table import Table
@@ -48,7 +49,7 @@ def find_change(data: Data, table: Table, of_given_weights: bool,
     """Compares once, and again only when a tensor is replaced or edited."""
     parts = [data.get(key) for key in COMPARED]
     stamp = (table.token, data.get('num_nodes'), holds_matrix(data),
-             *((id(part), _edit_count(part)) for part in parts))
+             *((id(part), edit_count(part)) for part in parts))
     known = _KNOWN.get(stamp)
     if known is None:
         # The entry goes with any of its objects, before their ids are reused.
@@ -122,10 +123,3 @@ def _scatter(index: Tensor) -> Tensor:
     """Spreads integers over all of int64, by products that wrap around."""
     index = (index + 1).mul_(0x5851F42D4C957F2D)
     return index.bitwise_xor_(index >> 29).mul_(0x2545F4914F6CDD1D)
-
-
-def _edit_count(value: object) -> int:
-    # torch has no public reading of it, and keeps none in inference mode.
-    if isinstance(value, Tensor) and not value.is_inference():
-        return value._version
-    return 0

@@ -57,7 +57,7 @@ class FourierBasis:
         sign = -1 if sparse.triu(twin, 1).sum() > 0 else 1
         values, vectors = map(torch.from_numpy, lowest_eigenpairs(
             sign * twin, num_nodes if k is None else k))
-        values, order = self.matrix.eigenvalues_from_step(sign * values).sort()
+        values, order = graph.eigenvalue_of(sign * values).sort()
         if num_nodes > 0:  # A root of a rounded zero must not give NaN.
             values[values.abs() <= 1e-13 * abs(twin).max()] = 0
 

@@ -1,14 +1,20 @@
 """Filters that need no eigenvectors."""
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from .. import series
-from ..matrices import RepresentingMatrix, is_built_in, resolve_matrix
+from ..kernels.csr import Csr
+from ..matrices import (
+    RepresentingMatrix,
+    is_built_in,
+    resolve_matrix,
+    sparse_part,
+)
 from ..matrices.formats import to_edges
-from ..propagation import Propagation
-from ..propagation.operators import constant_matrix
+from ..operators import Operator, graph_operator
+from ..operators.pagerank import PageRank
+from ..operators.rows import CompressedRows, OnColumns
 from ..series import Interval, Kernel
 from .matrix import GraphMatrix
 from .precision import matrix_with_float64, read_in_float64, with_float64
@@ -50,22 +56,21 @@ def taylor_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
     graph = _Graph(matrix, x, edge_index, edge_weight)
     center = sum(graph.interval) / 2 if center is None else float(center)
     theta = series.taylor_coefficients(kernel, K, center)
-    least_error = (PAGERANK_ERROR if graph.matrix.iteration(False) else
+    least_error = (PAGERANK_ERROR if sparse_part(graph.matrix)[1] else
                    series.EPSILON)
     series.check_taylor_fit(kernel, theta, center, graph.interval, tol,
                             least_error)
     if not _fits_float32(kernel, theta, center, graph.interval, tol):
         graph.use_float64()
 
-    signal, theta = graph.signal, graph.cast(theta)
+    S, signal, theta = graph.about(center), graph.signal, graph.cast(theta)
     if theta.dim() == 1:
-        return shaped_like(graph.power_series(center, theta), x)
+        return shaped_like(S.polynomial(theta, signal), x)
 
-    theta = _term_weights(theta, signal)
-    out = theta[0] * signal
-    for coefficient in theta[1:]:
-        signal = graph.hop(signal, center)
-        out.addcmul_(coefficient, signal)
+    theta, powers = _term_weights(theta, signal), S.powers(signal, K)
+    out = theta[0] * next(powers)
+    for coefficient, power in zip(theta[1:], powers, strict=True):
+        out.addcmul_(coefficient, power)
     return shaped_like(out, x)
 
 
@@ -85,11 +90,12 @@ def chebyshev_filter(x: Tensor, edge_index: Adj, kernel: Kernel, K: int, *,
         graph.use_float64()
 
     low, high = graph.interval
+    S = graph.about((low + high) / 2)
     previous = current = graph.signal
     theta = _term_weights(graph.cast(theta), current)
     out = theta[0] * current
     for k in range(1, K + 1 if high > low else 1):
-        following = graph.hop(current, (low + high) / 2)
+        following = S.apply(current)
         if k == 1:
             following.mul_(2 / (high - low))
         else:
@@ -105,28 +111,21 @@ class _Graph:
                  edge_weight: OptTensor) -> None:
         self.matrix = resolve_matrix(matrix)
         self.signal, self.inputs = as_channels(x), (graph, edge_weight)
-        self._build(self.matrix)
+        self.P = graph_operator(self.matrix, self.signal, *self.inputs)
         self.interval = self._find_interval(self.matrix)
 
     def use_float64(self) -> None:
         if self.signal.dtype != torch.float64:
             self.signal = with_float64(self.signal).double()
             self.inputs = read_in_float64(*self.inputs, self.signal.size(-2))
-            self._build(matrix_with_float64(self.matrix))
+            self.P = graph_operator(matrix_with_float64(self.matrix),
+                                    self.signal, *self.inputs)
 
     def cast(self, theta: Tensor) -> Tensor:
         return theta.to(self.signal.dtype).to(self.signal.device)
 
-    def hop(self, x: Tensor, center: float) -> Tensor:
-        return self.route.hop(self.P, x, x.new_full((), -center))
-
-    def power_series(self, center: float, theta: Tensor) -> Tensor:
-        shift = self.signal.new_full((), -center)
-        return self.route.power_series(self.P, self.signal, shift, theta)
-
-    def _build(self, matrix: RepresentingMatrix) -> None:
-        self.route = Propagation(matrix)
-        self.P = self.route.operator(self.signal, *self.inputs)
+    def about(self, center: float) -> Operator:
+        return self.P.shifted(self.signal.new_full((), -center))
 
     def _find_interval(self, matrix: RepresentingMatrix) -> Interval:
         num_nodes = self.signal.size(-2)
@@ -135,18 +134,24 @@ class _Graph:
         # A subclass may have changed the matrix, and kept the range.
         fixed = (matrix.eigenvalue_range
                  if is_built_in(matrix) and not is_signed else None)
-        built = constant_matrix(self.P)
-        # A zero degree can erase the edges that make a graph directed.
-        if (fixed and built is not None and built.is_symmetric()
-                and built.value.all()):
+        if fixed and _is_surely_undirected(self.P):
             return fixed
 
-        twin, _ = GraphMatrix(matrix, *self.inputs, num_nodes).symmetric_twin()
+        graph = GraphMatrix(matrix, *self.inputs, num_nodes)
+        twin, _ = graph.symmetric_twin()
         if fixed or num_nodes == 0:
             return fixed or (0.0, 0.0)
-        low, high = matrix.eigenvalues_from_step(
-            torch.from_numpy(np.array(spectrum_bounds(twin)))).tolist()
-        return low, high
+        low, high = map(graph.eigenvalue_of, spectrum_bounds(twin))
+        return float(low), float(high)
+
+
+def _is_surely_undirected(P: Operator) -> bool:
+    while isinstance(P, OnColumns | PageRank):
+        P = P.base
+    rows = P.matrix.rows if isinstance(P, CompressedRows) else None
+    # A zero degree can erase the edges that make a graph directed.
+    return (isinstance(rows, Csr) and rows.is_symmetric()
+            and bool(rows.value.all()))
 
 
 def _fits_float32(kernel: Kernel, theta: Tensor, center: float,

@@ -1,4 +1,6 @@
 """A representing matrix on one graph, as SciPy's solvers need it."""
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -6,13 +8,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import is_sparse
 
-from ..matrices import RepresentingMatrix
-from ..matrices.checks import (
-    check_count,
-    check_indices,
-    check_matrix,
-    implied_num_nodes,
-)
+from ..matrices import RepresentingMatrix, sparse_part
+from ..matrices.checks import check_count, checked_entries, implied_num_nodes
 from ..matrices.formats import to_edges
 from .inverse import diagonal_matrix
 from .precision import matrix_with_float64, read_in_float64
@@ -31,15 +28,18 @@ class GraphMatrix:
     def __init__(self, matrix: RepresentingMatrix, graph: Adj,
                  edge_weight: OptTensor, num_nodes: int) -> None:
         self.matrix, self.num_nodes = matrix, num_nodes
+        step, self.teleport = sparse_part(matrix_with_float64(matrix))
         with torch.no_grad():
             edges, weight = read_in_float64(graph, edge_weight, num_nodes)
-            entries = matrix_with_float64(matrix).step_weights(
-                edges, weight, num_nodes)
-        check_matrix(type(matrix).__name__, *entries, num_nodes)
-        check_indices(entries[0], num_nodes)
+            entries = checked_entries(step, edges, weight, num_nodes)
         self.adjacency = self._to_scipy(edges, weight)
         self.step = self._to_scipy(*entries[:2]) + diagonal_matrix(
             to_array(entries[2]))
+
+    def eigenvalue_of(self, value: Any) -> Any:
+        """Maps eigenvalues of ``step`` to P's. The map is increasing."""
+        teleport = self.teleport
+        return teleport / (1 - (1 - teleport) * value) if teleport else value
 
     def symmetric_twin(self) -> tuple[sparse.csr_array, np.ndarray]:
         """Returns a symmetric T and a scale s, with ``step = T * s / s[:,

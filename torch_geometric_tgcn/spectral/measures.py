@@ -75,5 +75,4 @@ def spectral_radius(edge_index: Adj, edge_weight: OptTensor = None,
         twin = None
     radius = (directed_radius(graph.step)
               if twin is None else symmetric_radius(twin))
-    return float(matrix.eigenvalues_from_step(
-        torch.tensor(radius, dtype=torch.float64, device='cpu')))
+    return float(graph.eigenvalue_of(radius))

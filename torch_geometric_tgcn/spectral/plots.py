@@ -1,7 +1,6 @@
 """Plots on matplotlib axes. Each draws on ``ax``, or on a new figure, and
 returns the axes. They need the extra ``plot``.
 """
-from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +11,6 @@ from ..nn import TaylorLayer
 from ..series import Interval, Kernel, evaluate
 from .basis import FourierBasis
 from .matrix import to_array
-from .precision import widest_dtype
 from .response import frequency_response
 
 if TYPE_CHECKING:
@@ -40,11 +38,10 @@ def plot_response(layer: TaylorLayer | Kernel, target: Kernel | None = None, *,
     if interval is None:
         raise ValueError("This matrix has no fixed range of eigenvalues. Set "
                          "'interval', for example from 'spectral_radius'")
-    points = torch.linspace(*interval, 300, dtype=torch.float64, device='cpu')
+    low, high = interval
+    points = torch.linspace(low, high, 300, dtype=torch.float64, device='cpu')
     if isinstance(layer, torch.nn.Module):
-        dtype = widest_dtype(next(chain(layer.parameters(), layer.buffers(),
-                                        [points])).device)
-        gains = frequency_response(layer, points.to(dtype))  # type: ignore[arg-type]
+        gains = frequency_response(layer, points)  # type: ignore[arg-type]
     else:
         gains = evaluate(layer, points).movedim(-1, 0)
 

@@ -1,13 +1,20 @@
 import torch
 from torch import Tensor
 
-from ..nn import (
-    FullTaylorConv,
-    SharedTaylorConv,
-    TaylorConv,
-    TaylorLayer,
-    TaylorProp,
-)
+from ..nn import TaylorLayer
+from ..nn.conv.formula import Formula, replaces_a_step
+from ..nn.conv.messages import replaces
+from ..operators.base import Operator, plus
+from .precision import widest_dtype
+
+
+class _Eigenvalues(Operator):
+    """A matrix in its own eigenbasis."""
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+
+    def apply(self, x: Tensor, add: Tensor | None = None) -> Tensor:
+        return plus(self.values * x, add)
 
 
 def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
@@ -35,29 +42,30 @@ def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
     The first two leave out :math:`\mathbf{\Theta}`, which acts alike at every
     eigenvalue. A layer with a per-node :math:`\beta` raises an error.
     """
-    if isinstance(layer, TaylorLayer) and hasattr(layer, 'beta'):
+    if not isinstance(layer, TaylorLayer):
+        raise TypeError(f"'{type(layer).__name__}' is not a Taylor layer. "
+                        f"Pass one layer, such as 'model.convs[0]'")
+    if hasattr(layer, 'beta'):
         raise ValueError(
             f"{layer} has a per-node beta, which does not commute with its "
             f"matrix, so it is no function of the eigenvalue. Look at beta "
             f"itself with 'plot_shifts'")
-    if isinstance(layer, TaylorConv):
-        theta = layer.alpha.new_tensor([0, 1])
-    elif isinstance(layer, SharedTaylorConv):
-        theta = layer.alpha.new_ones(layer.K + 1)
-    elif isinstance(layer, TaylorProp):
-        theta = layer.theta
-    elif isinstance(layer, FullTaylorConv):
-        theta = torch.stack(
-            [lin.get_parameter('weight') for lin in layer.lins])
-    else:
-        raise TypeError(f"'{type(layer).__name__}' is not a Taylor layer. "
-                        f"Pass one layer, such as 'model.convs[0]'")
+    if replaces_a_step(layer) or replaces(layer, 'shift'):
+        raise ValueError(f"'{type(layer).__name__}' replaces a step of the "
+                         f"formula, so its response is unknown")
 
-    shifted = torch.as_tensor(eigenvalues, device=theta.device)
-    shifted = shifted.to(torch.promote_types(shifted.dtype, theta.dtype))
-    shifted = shifted.reshape(*shifted.shape,
-                              *[1] * (theta.dim() - 1)) + layer.alpha
-    response = torch.zeros_like(shifted)
-    for coefficient in theta.flip(0):
-        response = response * shifted + coefficient
-    return response
+    alpha, points = layer.alpha, torch.as_tensor(eigenvalues)
+    dtype = torch.promote_types(points.dtype, alpha.dtype)
+    if dtype == torch.float64:
+        dtype = widest_dtype(alpha.device)
+    points = points.to(dtype).to(alpha.device) + alpha
+    formula = Formula.of(layer, points, lambda lin: lambda x: x * lin.weight.T)
+    formula.bias, has_matrices = None, hasattr(layer, 'lins')
+    if has_matrices:
+        points = points[..., None, None]
+    else:
+        formula.lins = []
+        if formula.theta is not None and formula.theta.dim() == 2:
+            points = points[..., None]
+    gains = formula.horner(_Eigenvalues(points), torch.ones_like(points))
+    return gains.mT if has_matrices else gains

@@ -2,8 +2,7 @@
 import torch
 from torch import Tensor
 
-from ..matrices.formats import working_dtype
-from ..propagation.signals import check_signal
+from ..signals import check_signal, working_dtype
 
 
 def as_channels(x: Tensor) -> Tensor:

@@ -4,11 +4,13 @@ from torch_geometric.transforms import BaseTransform
 
 from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.checks import check_count, is_finite
+from ..matrices.degree import graph_degrees
 from ..matrices.naming import matrix_name
 from ..matrices.writer import graph_of, holds_matrix
+from ..operators import graph_operator
 from ..powers.container import GIVEN_WEIGHTS, Powers
 from ..powers.freshness import edge_checksum
-from ..propagation import Propagation
+from ..signals import widen, working_dtype
 
 
 class PrecomputePowers(BaseTransform):
@@ -35,24 +37,22 @@ class PrecomputePowers(BaseTransform):
         self.matrix = resolve_matrix(matrix, normalize)
         self.normalize = normalize
         self.flow = flow
-        self._propagation = Propagation(self.matrix, flow=flow)
+        if flow not in ('source_to_target', 'target_to_source'):
+            raise ValueError(f"'flow' must be 'source_to_target' or "
+                             f"'target_to_source' (got {flow!r})")
 
     @torch.no_grad()
     def forward(self, data: Data) -> Data:
         self._check(data)
         graph = graph_of(data, 'PrecomputePowers')
-        try:
-            P = self._propagation.operator(data.x, *graph)
-        finally:  # P alone keeps the matrix, and goes with this call.
-            self._propagation.forget_graph()
+        x = data.x
+        P = graph_operator(self.matrix, x, *graph, self.flow)
         degree = (data.degree if self._takes_degree(data) else
-                  self._propagation.degrees(data.x, *graph))
+                  graph_degrees(x, 0, *graph, self.flow))
 
-        power = self._propagation.widen(data.x)
-        values = power.new_empty(len(power), self.K + 1, power.size(1))
-        for k in range(self.K + 1):
-            if k > 0:
-                power = self._propagation.hop(P, power)
+        values = torch.empty(len(x), self.K + 1, x.size(1),
+                             dtype=working_dtype(x), device=x.device)
+        for k, power in enumerate(P.powers(widen(x), self.K)):
             if not is_finite(power):
                 raise ValueError(
                     "'data.x' holds a value that is not finite" if k == 0 else
@@ -78,6 +78,9 @@ class PrecomputePowers(BaseTransform):
         if not isinstance(data.x, torch.Tensor) or data.x.dim() != 2:
             raise ValueError("PrecomputePowers needs 'data.x', a tensor of "
                              "the shape [N, F]")
+        if data.x.is_complex():
+            raise ValueError("The powers are real. Set 'data.x' to "
+                             "'torch.view_as_real(x).flatten(-2)'")
         if self._takes_degree(data) and data.degree.shape != data.x.shape[:1]:
             raise ValueError(f"'data.degree' must have the shape [N] (got "
                              f"{list(data.degree.shape)})")

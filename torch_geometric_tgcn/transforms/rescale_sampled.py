@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from ..matrices.checks import check_indices
-from ..matrices.formats import check_shapes
+from ..matrices.formats import to_edges
 from ..matrices.writer import (
     holds_matrix,
     other_edge_attributes,
@@ -43,9 +43,10 @@ class RescaleSampled(BaseTransform):
                 "'GCNMatrix()', as the last step on the whole graph")
 
         num_nodes = data.diagonal.size(0)
-        check_shapes(data.edge_index, data.edge_weight)
+        _, given = to_edges(data.edge_index, data.edge_weight, num_nodes)
+        assert given is not None
         check_indices(data.edge_index, num_nodes)
-        target, given = data.edge_index[1], data.edge_weight.flatten()
+        target = data.edge_index[1]
         # A seed that is listed twice has two rows, and one id.
         ids = data.n_id[data.edge_index] if 'n_id' in data else data.edge_index
         is_loop = ids[0] == ids[1]

@@ -1,0 +1,100 @@
+"""The branches of an accelerator, on a pretend one and with small limits."""
+import pytest
+import torch
+
+from pretend_device import DEVICE, on_pretend_device, without_float64
+from reference import assert_near, awkward_graph, expected, make_layer
+from torch_geometric_tgcn import spectral
+from torch_geometric_tgcn.kernels import sparse
+from torch_geometric_tgcn.kernels.csr import Csr
+from torch_geometric_tgcn.transforms import PageRankMatrix
+
+
+def assert_same_on_device(layer, x, edge_index, weight, learned, name='gcn'):
+    leaves = [x.requires_grad_(), *[weight.requires_grad_(learned)] * learned]
+    wanted = expected(layer, x, edge_index, weight, name)
+    wanted_grads = torch.autograd.grad(wanted.square().sum(), leaves)
+    out = layer.to(DEVICE)(*(part.to(DEVICE)
+                             for part in (x, edge_index, weight)))
+    assert_near(out.cpu(), wanted, 1e-4)
+    for pair in zip(torch.autograd.grad(out.square().sum(), leaves),
+                    wanted_grads, strict=True):
+        assert_near(*pair, 1e-4)
+
+
+class CheckedCsr:
+    """Stands for cuSPARSE, and holds its input to torch's rules."""
+    calls = 0
+
+    def __init__(self, *parts):
+        *tensors, shape = parts
+        self.matrix = torch.sparse_csr_tensor(*(t.cpu() for t in tensors),
+                                              shape, check_invariants=True)
+
+    def __matmul__(self, x):
+        CheckedCsr.calls += 1
+        return (self.matrix @ x.cpu()).to(DEVICE)
+
+
+@pytest.mark.parametrize('learned', [False, True])
+@pytest.mark.parametrize('repeats', [False, True])
+@on_pretend_device
+def test_the_library_gets_only_increasing_columns(kind, learned, repeats,
+                                                  monkeypatch):
+    import pretend_device
+    monkeypatch.setattr(pretend_device.PretendTensor, 'is_cuda',
+                        property(lambda tensor: True), raising=False)
+    monkeypatch.setattr(sparse, 'csr_tensor', CheckedCsr)
+    monkeypatch.setattr(CheckedCsr, 'calls', 0)
+    x, edge_index, weight = awkward_graph()
+    kept = slice(None) if repeats else [0, 1, 2, 3, 5, 6, 8, 9]
+    assert_same_on_device(make_layer(kind), x, edge_index[:, kept],
+                          weight[kept].clone(), learned)
+    assert (CheckedCsr.calls == 0) == repeats
+
+
+@on_pretend_device
+def test_a_device_without_float64(kind):
+    with without_float64():
+        assert_same_on_device(make_layer(kind, matrix='pagerank'),
+                              *awkward_graph(), True, 'pagerank')
+        layer = make_layer(kind, matrix=PageRankMatrix(top_k=6))
+        assert_same_on_device(layer, *awkward_graph(), False, 'pagerank')
+        layer.set_shift(0.5)
+        if hasattr(layer, 'alpha'):
+            points = torch.rand(3, dtype=torch.float64)
+            assert_near(spectral.frequency_response(layer, points).cpu(),
+                        spectral.frequency_response(layer.cpu(), points))
+
+
+def test_no_kernel_gets_more_than_it_can_count(kind, monkeypatch):
+    monkeypatch.setattr(sparse, 'MAX_ENTRY_DOTS', 4)
+    monkeypatch.setattr(sparse, 'MAX_DOT', 5)
+    limits = {'_embedding_bag_per_sample_weights_backward': (2, 4),
+              'dot': (0, 5)}
+    x, edge_index, weight = awkward_graph()
+    layer = make_layer(kind)
+    for learned in (False, True):
+        inputs = [*layer.parameters(),
+                  *[weight.requires_grad_(learned)] * learned]
+        with torch.profiler.profile(record_shapes=True) as profile:
+            grads = torch.autograd.grad(layer(x, edge_index, weight).sum(),
+                                        inputs)
+        for pair in zip(grads, torch.autograd.grad(
+                expected(layer, x, edge_index, weight).sum(), inputs),
+                        strict=True):
+            assert_near(*pair)
+    sizes = [(event.input_shapes[position][0], limit)
+             for event in profile.events()
+             for name, (position, limit) in limits.items()
+             if event.name == f'aten::{name}']
+    assert sizes
+    assert all(size <= limit for size, limit in sizes)
+
+
+def test_unsorted_columns_avoid_the_library_on_a_cpu_too(monkeypatch):
+    monkeypatch.delattr(sparse, 'csr_tensor')
+    matrix = Csr.from_entries(torch.tensor([0, 0, 0]), torch.tensor([1, 0, 1]),
+                              torch.ones(3).double(), (2, 2))
+    assert sparse.multiply(matrix, torch.eye(2).double()).tolist() == [[1, 2],
+                                                                       [0, 0]]

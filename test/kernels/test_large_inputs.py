@@ -1,0 +1,91 @@
+"""The kernels that only large inputs reach."""
+import pytest
+import torch
+
+from reference import (
+    assert_near,
+    expected,
+    make_layer,
+    random_graph,
+    use_edge_route,
+)
+from torch_geometric_tgcn.kernels import csr, dense, memory, sparse
+
+
+@pytest.fixture
+def small_thresholds(monkeypatch):
+    for module, name, value in [
+        (memory, 'LARGE_BYTES', 64), (sparse, 'BLOCK_BYTES', 64),
+        (dense, '_HAS_ONEDNN_AVX512', True), (dense, 'MIN_ROWS', 16),
+        (dense, 'MIN_WIDTH', 1), (dense, 'ROW_QUANTUM', 16),
+        (dense, 'BLOCK_ROWS', 64),
+        (csr, 'index_dtype', lambda *sizes: torch.int32),
+    ]:
+        monkeypatch.setattr(module, name, value)
+
+
+@pytest.mark.parametrize('out_channels', [2, 5])
+@pytest.mark.parametrize('variant', ['constant', 'learned', 'sparse'])
+@pytest.mark.parametrize('name', ['gcn', 'random_walk', 'pagerank'])
+def test_blocks(kind, name, out_channels, variant, small_thresholds):
+    x, edge_index, weight = random_graph(150, 200)
+    edge_index[1] %= 100  # Leaves the last block of rows empty.
+    layer = make_layer(kind, 3, out_channels, 150, matrix=name)
+    inputs = [*layer.parameters()]
+    if variant == 'learned':
+        inputs += [x.requires_grad_(), weight.requires_grad_()]
+    given = x.to_sparse_csr() if variant == 'sparse' else x
+    outputs = (layer(given, edge_index, weight),
+               expected(layer, x, edge_index, weight, name))
+    assert_near(*outputs)
+    assert_near(*(torch.cat([
+        grad.flatten() for grad in torch.autograd.grad(out.sum(), inputs)
+    ]) for out in outputs), 1e-4)
+
+
+def test_blocks_with_second_and_batched_gradients(small_thresholds):
+    x, *graph = random_graph(70, 200)
+    layer, probes = make_layer('type1', 3, 2), torch.randn(4, 70, 2)
+    x.requires_grad_()
+    results = []
+    for out in (layer(x, *graph), expected(layer, x, *graph).float()):
+        batched, = torch.autograd.grad(out, x, probes, retain_graph=True,
+                                       is_grads_batched=True)
+        first, = torch.autograd.grad(out.sin().sum(), x, create_graph=True)
+        results.append((batched, torch.autograd.grad(first.square().sum(),
+                                                     layer.lin.weight)[0]))
+    for pair in zip(*results, strict=True):
+        assert_near(*pair)
+
+
+def test_blocks_under_the_compiler(small_thresholds):
+    x, *graph = random_graph(70, 200)
+    layer = make_layer('type1', 3, 2)
+    torch.compiler.reset()
+    program = torch.compile(layer, backend='aot_eager', fullgraph=True)
+    inputs = [x.requires_grad_(), *layer.parameters()]
+    for pair in zip(
+            *(torch.autograd.grad(out.square().sum(), inputs)
+              for out in (program(x, *graph), expected(layer, x, *graph))),
+            strict=True):
+        assert_near(*pair)
+
+
+def test_real_thresholds_against_the_edge_route():
+    x, edge_index, weight = random_graph(140_001, 530_000, channels=64)
+    layer = make_layer('type2', 64, 64, 140_001)
+    inputs = [x.requires_grad_(), layer.raw_beta, layer.lin.weight]
+    outputs = (layer(x, edge_index, weight),
+               use_edge_route(layer)(x, edge_index, weight))
+    assert_near(*outputs)
+    assert_near(layer.lin(x), x @ layer.lin.weight.T)
+    for pair in zip(*(torch.autograd.grad(out, inputs, x.detach())
+                      for out in outputs), strict=True):
+        assert_near(*pair)
+
+
+def test_a_large_output_is_an_ordinary_tensor(small_thresholds):
+    layer, (x, *graph) = make_layer('type1', 3, 2), random_graph(70, 200)
+    with torch.no_grad():
+        for out in (layer(x, *graph), layer.lin(x)):
+            assert out.resize_(200, 2).untyped_storage().resizable()

@@ -1,0 +1,40 @@
+"""Holds the package to the shape that the page on architecture describes."""
+import ast
+import graphlib
+import importlib.util
+from pathlib import Path
+
+import torch_geometric_tgcn
+
+PACKAGE = Path(torch_geometric_tgcn.__file__).parent
+LEVELS = ['compat', 'signals', 'series', 'kernels', 'matrices', 'operators',
+          'powers', 'transforms', 'nn', 'spectral', 'train', 'graphgym']
+
+
+def module_name(file):
+    parts = file.relative_to(PACKAGE).with_suffix('').parts
+    return '.'.join(['root', *parts]).removesuffix('.__init__')
+
+
+FILES = {module_name(file): file for file in PACKAGE.rglob('*.py')}
+
+
+def imports(file):
+    package = module_name(file.with_name('__init__.py'))
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.level > 0:
+            base = importlib.util.resolve_name(
+                '.' * node.level + (node.module or ''), package)
+            for alias in node.names:
+                inner = f'{base}.{alias.name}'
+                yield inner if inner in FILES else base
+
+
+def test_imports_point_one_way():
+    graph = {name: set(imports(file)) for name, file in FILES.items()}
+    graphlib.TopologicalSorter(graph).prepare()  # Raises on a circle.
+    del graph['root']
+    for name, others in graph.items():
+        own, *used = (LEVELS.index(module.split('.')[1])
+                      for module in (name, *others))
+        assert max(used, default=0) <= own, name

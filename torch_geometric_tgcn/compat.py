@@ -1,0 +1,171 @@
+"""Every private name of torch and PyG that we need, and every test of how a
+call is run. A new release of either that breaks us is mended here.
+"""
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.nn import MessagePassing
+
+F = TypeVar('F', bound=Callable[..., Any])
+Conversion = Callable[[Tensor], Tensor]
+
+# TorchScript #################################################################
+
+
+def in_script(twin: Callable[..., Any]) -> Callable[[F], F]:
+    """Makes TorchScript compile ``twin`` in place of the function."""
+    def decorate(function: F) -> F:
+        vars(function)['__prepare_scriptable__'] = lambda: twin
+        return function
+
+    return decorate
+
+
+def nothing(a: Any = None, b: Any = None, c: Any = None) -> None:
+    pass
+
+
+def never(a: Any = None) -> bool:
+    return False
+
+
+def always(a: Any = None) -> bool:
+    return True
+
+
+def unless_traced(check: Callable[..., None]) -> Callable[..., None]:
+    """Skips a check of shapes in a trace, which would fix them."""
+    @in_script(getattr(check, '__prepare_scriptable__', lambda: check)())
+    @wraps(check)
+    def checked(*args: Any) -> None:
+        if not torch.jit.is_tracing():
+            check(*args)
+
+    return checked
+
+
+# How a call is run ###########################################################
+
+
+def is_transforming() -> bool:
+    """Whether :mod:`torch.func` or forward-mode autograd is at work."""
+    return (torch._C._are_functorch_transforms_active()
+            or torch.autograd.forward_ad._current_level >= 0)
+
+
+@in_script(never)
+def is_eager() -> bool:
+    """Whether the call runs on real values, and nothing records it."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()
+                or is_transforming() or torch._C._len_torch_dispatch_stack())
+
+
+def is_compiled() -> bool:
+    """Whether :func:`torch.compile` records a call that may use our ops."""
+    # In torch 2.8, `is_exporting()` is also true under `torch.compile`.
+    return (torch.compiler.is_compiling()
+            and not torch.compiler._is_exporting_flag
+            and not is_transforming())
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether Python can read the values now."""
+    return is_eager() and not tensor.is_meta
+
+
+@in_script(always)
+def may_hold_any(mask: Tensor) -> bool:
+    """False only where the values can be read, and none is true."""
+    return not has_values(mask) or bool(mask.any())
+
+
+@in_script(nothing)
+def require(condition: Tensor, message: str) -> None:
+    """Raises unless ``condition`` is true throughout.
+
+    A traced, scripted or exported program carries no such check.
+    """
+    if is_compiled():
+        torch._assert_async(condition.all(), message)
+    elif has_values(condition) and not condition.all():
+        raise ValueError(message)
+
+
+def is_plain(x: Tensor) -> bool:
+    """False for a batch of gradients, which cannot be written into place."""
+    return not (torch._C._functorch.is_legacy_batchedtensor(x)
+                or torch._C._functorch.is_functorch_wrapped_tensor(x))
+
+
+def edit_count(value: object) -> int:
+    """How often torch has changed a tensor in place, where it counts that."""
+    if isinstance(value, Tensor) and not value.is_inference():
+        return value._version
+    return 0
+
+
+def is_last_backward() -> bool:
+    """Whether the running backward pass frees its graph."""
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+# Modules #####################################################################
+
+
+def has_call_hooks(module: Module) -> bool:
+    """Whether a hook may change the module's input or output.
+
+    Those that only make its weights do not count: PyG's lazy sizes, and
+    torch's pruning and norms.
+    """
+    return bool(module._forward_hooks) or not all(
+        hook.__module__.startswith(('torch.nn.utils.', 'torch_geometric.nn.'))
+        for hook in module._forward_pre_hooks.values())
+
+
+def has_any_hooks(module: Module) -> bool:
+    return any(hooks for name, hooks in vars(module).items()
+               if name.endswith('_hooks'))
+
+
+def has_message_hooks(layer: MessagePassing) -> bool:
+    return bool(
+        layer._propagate_forward_pre_hooks or layer._propagate_forward_hooks
+        or layer._message_forward_pre_hooks or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks)
+
+
+def has_fused_hooks(layer: MessagePassing) -> bool:
+    return bool(layer._message_and_aggregate_forward_pre_hooks
+                or layer._message_and_aggregate_forward_hooks)
+
+
+def has_own_propagate(layer: MessagePassing) -> bool:
+    # PyG gives each class a generated `propagate`, in a module so named.
+    propagate = type(layer).propagate
+    return not (propagate is MessagePassing.propagate
+                or propagate.__module__.endswith('_propagate'))
+
+
+def converts_through(
+        wrap: Callable[[Any, Conversion], Conversion]) -> Callable[[F], F]:
+    """Makes a class's ``to``, ``half`` and the like wrap their conversion."""
+    def decorate(cls: Any) -> Any:
+        def _apply(self: Any, fn: Conversion, recurse: bool = True) -> Any:
+            return super(cls, self)._apply(wrap(self, fn), recurse)
+
+        cls._apply = _apply
+        return cls
+
+    return decorate
+
+
+def forget_slices(data: Any) -> None:
+    """Makes a batch refuse to be cut into its graphs."""
+    if hasattr(data, '_slice_dict'):
+        del data._slice_dict

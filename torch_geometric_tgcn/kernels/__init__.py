@@ -1,0 +1,1 @@
+"""Arithmetic on plain tensors, with no module, graph format or gradient."""

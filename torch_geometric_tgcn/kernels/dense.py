@@ -1,0 +1,42 @@
+"""The product of many nodes' features with a weight matrix."""
+import torch
+from torch import Tensor
+
+from .memory import new_matrix
+
+MIN_ROWS = 8192
+MIN_WIDTH = 32
+# oneDNN generates and keeps code for each shape, so it sees only 32 of them.
+ROW_QUANTUM = 1024
+BLOCK_ROWS = 32 * ROW_QUANTUM
+_HAS_ONEDNN_AVX512 = (torch.backends.mkldnn.is_available()
+                      and torch.backends.cpu.get_cpu_capability() == 'AVX512')
+
+
+def may_suit_onednn(x: Tensor, weight: Tensor) -> bool:
+    """torch's ``mm`` does not use AVX-512 on AMD processors. oneDNN does."""
+    return (_HAS_ONEDNN_AVX512 and x.dim() == 2 and x.is_cpu
+            and min(weight.shape) >= MIN_WIDTH and x.size(1) == weight.size(1)
+            and x.dtype == weight.dtype == torch.float32
+            and not torch.is_autocast_enabled('cpu'))
+
+
+def multiply(x: Tensor, weight: Tensor) -> Tensor:
+    """Returns ``x @ weight.T``."""
+    if x.size(0) < MIN_ROWS or not torch.backends.mkldnn.enabled:
+        return x @ weight.t()
+    out = new_matrix(x, x.size(0), weight.size(0))
+    # A convolution is torch's public way to oneDNN. The dilation changes
+    # nothing, but stops torch from using `mm` when it has one thread.
+    kernel = weight.contiguous()[:, :, None, None]
+    end = x.size(0) // ROW_QUANTUM * ROW_QUANTUM
+    for rows, target in zip(x[:end].split(BLOCK_ROWS),
+                            out[:end].split(BLOCK_ROWS), strict=True):
+        _as_image(target).copy_(
+            torch.conv2d(_as_image(rows.contiguous()), kernel, dilation=2))
+    torch.mm(x[end:], weight.t(), out=out[end:])
+    return out
+
+
+def _as_image(rows: Tensor) -> Tensor:
+    return rows[None, :, None].permute(0, 3, 1, 2)

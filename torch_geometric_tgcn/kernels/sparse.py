@@ -1,0 +1,125 @@
+"""Products with a matrix in compressed rows."""
+import warnings
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+from torch_geometric.typing import OptTensor
+
+from .csr import Csr
+from .memory import is_large, new_matrix
+
+BLOCK_BYTES = 2**22
+# CUDA's kernels for these two count in 32 bits, the first 32 for each entry.
+MAX_ENTRY_DOTS = 2**25
+MAX_DOT = 2**30
+
+
+def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
+             add: OptTensor = None) -> Tensor:
+    """Returns ``matrix @ x + shift * x + add`` in new memory."""
+    if x.requires_grad:  # `embedding_bag` would prepare a backward pass.
+        x = x.detach()
+    x = x.contiguous()
+    if matrix.diagonal is not None:
+        shift = matrix.diagonal if shift is None else matrix.diagonal + shift
+    if is_large(x, matrix.shape[0], x.size(1)):
+        return _multiply_in_blocks(matrix, x, shift, add)
+    out = _sparse_product(matrix, x)
+    if shift is not None:
+        out.addcmul_(shift, x)
+    if add is not None:
+        out.add_(add)
+    return out
+
+
+def entry_dots(pattern: Csr, left: Tensor, right: Tensor) -> Tensor:
+    """``left[i] @ right[j]`` for each entry [i, j], in the given order."""
+    out = left.new_zeros(pattern.col.numel())
+    if out.numel() == 0 or left.size(1) == 0:
+        return out
+    left, right = left.contiguous(), right.contiguous()
+    dots = _joined([
+        torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            left, right, col, pattern.rowptr[:-1], row, 0)
+        for row, col in zip(pattern.rows().split(MAX_ENTRY_DOTS),
+                            pattern.col.split(MAX_ENTRY_DOTS), strict=True)])
+    return dots if pattern.kept_order else out.scatter_(0, pattern.value, dots)
+
+
+def dot(left: Tensor, right: Tensor) -> Tensor:
+    """The sum of ``left * right``, with no temporary of their size."""
+    left, right = left.reshape(-1), right.reshape(-1)
+    if left.size(0) <= MAX_DOT:
+        return torch.dot(left, right)
+    return torch.stack(list(map(torch.dot, left.split(MAX_DOT),
+                                right.split(MAX_DOT)))).sum()
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
+                        add: OptTensor) -> Tensor:
+    """Finishes each block of rows while it is in the processor's cache."""
+    out = new_matrix(x, matrix.shape[0], x.size(1))
+    size = max(BLOCK_BYTES // (4 * x.size(1)), 64 * torch.get_num_threads())
+    for start in range(0, len(out), size):
+        rows = slice(start, start + size)
+        block = _bag_product(matrix, x, rows)
+        if shift is None:
+            out[rows] = block
+        else:
+            torch.addcmul(block, shift.expand(len(out), 1)[rows], x[rows],
+                          out=out[rows])
+        if add is not None:
+            out[rows].add_(add.expand_as(out)[rows])
+    return out
+
+
+def _sparse_product(matrix: Csr, x: Tensor) -> Tensor:
+    if matrix.col.numel() == 0 or x.numel() == 0:
+        return x.new_zeros(matrix.shape[0], x.size(1))
+    # On a CPU, `embedding_bag` is the faster kernel in float32 only.
+    has_library = x.is_cuda or (x.is_cpu and x.dtype == torch.float64)
+    if not (has_library and matrix.has_increasing_columns):
+        return _bag_product(matrix, x)
+    with torch.autocast(x.device.type, enabled=False):
+        return csr_tensor(matrix.rowptr, matrix.col, matrix.value,
+                          matrix.shape) @ x
+
+
+def _bag_product(matrix: Csr, x: Tensor, rows: slice | None = None) -> Tensor:
+    stages, col, value = list(matrix.runs), matrix.col, matrix.value
+    if rows is not None:
+        for i in reversed(range(len(stages))):
+            ptr = stages[i][rows.start:rows.stop + 1]
+            rows = slice(int(ptr[0]), int(ptr[-1]))
+            stages[i] = ptr - rows.start
+        col, value = col[rows], value[rows]
+
+    out = embedding_bag(col, x, stages[0], mode='sum',
+                        per_sample_weights=value, include_last_offset=True)
+    for ptr in stages[1:]:
+        if len(ptr) <= len(out):  # Else these rows hold no hub.
+            sums = torch.arange(len(out), dtype=ptr.dtype, device=ptr.device)
+            out = embedding_bag(sums, out, ptr, mode='sum',
+                                include_last_offset=True)
+    return out
+
+
+def csr_tensor(rowptr: Tensor, col: Tensor, value: Tensor,
+               shape: tuple[int, ...]) -> Tensor:
+    _spend_beta_warning()
+    return torch.sparse_csr_tensor(rowptr, col, value, shape,
+                                   check_invariants=False)
+
+
+@cache
+def _spend_beta_warning() -> None:
+    # torch warns once that CSR is in beta. Our users did not ask for CSR.
+    with warnings.catch_warnings():
+        warnings.simplefilter('ignore', UserWarning)
+        torch.zeros(1, 1, device='cpu').to_sparse_csr()

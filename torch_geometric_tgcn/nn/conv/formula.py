@@ -1,0 +1,134 @@
+"""A layer's formula, apart from the layer, and the orders to evaluate it in.
+"""
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.typing import OptTensor
+
+from ...compat import has_call_hooks, unless_traced
+from ...operators import Operator
+from ...operators.base import plus
+from ...signals import has_sparse_layout, widen, working_dtype
+from ..linear import SparseInputLinear
+from . import messages
+
+Weights = Callable[[Tensor], Tensor]
+
+
+class Formula:
+    """``bias`` plus the sum of ``theta[k] * S^k @ lin_k(x)`` up to ``order``.
+
+    ``lins`` holds a map for each power, or one for all, or none. Without
+    ``theta``, a power counts once if it is the highest or has its own map.
+    """
+    def __init__(self, order: int, theta: OptTensor, lins: list[Any],
+                 bias: OptTensor) -> None:
+        self.order, self.theta, self.lins, self.bias = order, theta, lins, bias
+
+    @staticmethod
+    def of(layer: Any, x: Tensor,
+           wrap: Callable[[Any], Weights] | None = None) -> 'Formula':
+        """Reads a layer, for features such as ``x``."""
+        theta, lins = layer.coefficients(), linears(layer)
+        if theta is not None:
+            check_order(theta, layer.order)
+            theta = theta.to(x.device, working_dtype(x))
+        if wrap is not None:
+            lins = [wrap(lin) for lin in lins]
+        return Formula(layer.order, theta, lins, layer.bias)
+
+    def apply(self, S: Operator, x: Tensor) -> Tensor:
+        """Evaluates it with the products at the narrower width."""
+        hops_first = self._gains_by_hopping_first(S, x)
+        if self.theta is None or len(self.lins) > 1:
+            if hops_first:
+                return self.combine(S.powers(x, self.order))
+            return self.horner(S, x)
+        if hops_first and self.theta.dim() == 1:
+            return plus(self._weigh(0, S.polynomial(self.theta, x)), self.bias)
+        x = self._weigh(0, x)
+        check_width(self.theta, x)
+        return plus(S.polynomial(self.theta, x), self.bias)
+
+    def horner(self, S: Operator, x: Tensor) -> Tensor:
+        """Evaluates it with the weights first, one power's at a time."""
+        return S.horner(
+            lambda k: self._weigh(k, x) if self._has_power(k) else None,
+            self.order, () if self.theta is None else self.theta.unbind(0),
+            self.bias)
+
+    def combine(self, powers: Iterable[Tensor]) -> Tensor:
+        """Evaluates it from each ``S^k @ x``, if the maps are linear."""
+        theta, out = self.theta, None
+        weighs_once = (theta is not None and theta.dim() == 1
+                       and len(self.lins) <= 1)
+        for k, power in enumerate(powers):
+            if self._has_power(k):
+                term = power if weighs_once else self._weigh(k, power)
+                out = plus(term if theta is None else theta[k] * term, out)
+        assert out is not None
+        return plus(self._weigh(0, out) if weighs_once else out, self.bias)
+
+    def _has_power(self, k: int) -> bool:
+        return k == self.order or self.theta is not None or len(self.lins) > 1
+
+    def _weigh(self, k: int, x: Tensor) -> Tensor:
+        lins = self.lins
+        return widen(lins[k if len(lins) > 1 else 0](x) if lins else x)
+
+    def _gains_by_hopping_first(self, S: Operator, x: Tensor) -> bool:
+        # Messages carry weighted features, as in `GCNConv`. A sum may overflow
+        # the 16 bits that the weights take.
+        return (not S.sends_messages and len(self.lins) > 0
+                and x.size(-1) < getattr(self.lins[0], 'out_channels', 0)
+                and not has_sparse_layout(x) and x.dtype == working_dtype(x)
+                and not torch.is_autocast_enabled(x.device.type)
+                and all(map(is_linear, self.lins)))
+
+
+def linears(layer: Any) -> list[Any]:
+    lin = getattr(layer, 'lin', None)
+    return list(getattr(layer, 'lins', [])) if lin is None else [lin]
+
+
+def is_linear(lin: Any) -> bool:
+    """Whether it surely commutes with P, and acts on each row alone."""
+    return (type(lin).forward in (SparseInputLinear.forward, Linear.forward,
+                                  torch.nn.Linear.forward)
+            and 'forward' not in lin.__dict__ and lin.bias is None
+            and not has_call_hooks(lin))
+
+
+def replaces_a_step(layer: Any) -> bool:
+    return (messages.replaces(layer, 'forward', 'operator', 'convolve')
+            or messages.are_replaced(layer))
+
+
+def is_its_formula(layer: Any) -> bool:
+    """Whether any order of evaluation gives what a call of the layer does."""
+    return (not replaces_a_step(layer) and not has_call_hooks(layer)
+            and not messages.are_wanted(layer)
+            and all(map(is_linear, linears(layer))))
+
+
+def output_dtype(x: Tensor, bias: OptTensor) -> torch.dtype:
+    """The one that ``GCNConv`` would return."""
+    return x.dtype if bias is None else torch.promote_types(
+        x.dtype, bias.dtype)
+
+
+@unless_traced
+def check_order(theta: Tensor, order: int) -> None:
+    if theta.dim() not in (1, 2) or theta.size(0) != order + 1:
+        raise ValueError(f"'theta' has the shape {list(theta.shape)}. Pass "
+                         f"K + 1 = {order + 1} values, or as many rows")
+
+
+@unless_traced
+def check_width(theta: Tensor, x: Tensor) -> None:
+    if theta.dim() == 2 and theta.size(1) != x.size(-1):
+        raise ValueError(f"'theta' has {theta.size(1)} channels, but 'x' has "
+                         f"{x.size(-1)}. Give them one width")

@@ -1,0 +1,62 @@
+"""Checks of the shift's values, and the choice of some nodes' values."""
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from ...compat import require, unless_traced
+
+
+def checked_scale(scale: float | Tensor) -> float:
+    if not 0 < scale < math.inf:
+        raise ValueError(f"'shift_scale' must be positive and finite (got "
+                         f"{scale}). To fix the shift, set 'train_alpha' or "
+                         f"'train_beta' to False")
+    # A number is rounded, so that a checkpoint in float32 holds it exactly.
+    return float(scale if isinstance(scale, Tensor) else np.float32(scale))
+
+
+def real_values(name: str, value: Any) -> Tensor:
+    """Returns them finite, in float64 and on the CPU."""
+    if torch.as_tensor(value, device='cpu').is_complex():
+        raise ValueError(f"'{name}' must be real")
+    values = torch.as_tensor(value, dtype=torch.float64, device='cpu').detach()
+    if not values.isfinite().all():
+        raise ValueError(f"'{name}' must be finite")
+    return values
+
+
+def checked_shift(name: str, value: Any, count: int) -> Tensor:
+    shift = real_values(name, value).squeeze()
+    if shift.shape not in ((), (count, )):
+        allowed = f' or {count}, one for each node' if count != 1 else ''
+        raise ValueError(f"'{name}' has the shape {list(shift.shape)}. Pass "
+                         f"one value{allowed}")
+    return shift
+
+
+def select_nodes(beta: Tensor, num_rows: int, n_id: OptTensor) -> Tensor:
+    _check_rows(beta, num_rows, n_id)
+    if n_id is None:
+        return beta
+    require((n_id >= 0) & (n_id < beta.size(0)),
+            "'n_id' holds an id that beta has no value for. Ids run from 0 "
+            "to 'num_nodes' - 1")
+    return beta.index_select(0, n_id)
+
+
+@unless_traced
+def _check_rows(beta: Tensor, num_rows: int, n_id: OptTensor) -> None:
+    if n_id is None:
+        if beta.size(0) != num_rows:
+            raise ValueError(
+                f"beta holds {beta.size(0)} values ('num_nodes'), but 'x' has"
+                f" {num_rows} nodes. Pass 'n_id' for a subgraph, or use "
+                f"'AdaptiveTaylorConv' on other graphs")
+    elif (n_id.dim() != 1 or n_id.size(0) != num_rows
+          or (n_id.dtype != torch.int64 and n_id.dtype != torch.int32)):
+        raise ValueError(f"'n_id' must hold one integer id for each of the "
+                         f"{num_rows} nodes of 'x'")

@@ -1,0 +1,70 @@
+"""What a layer's checkpoint holds beside its tensors, and their precision.
+
+The options are no buffers, which Opacus refuses and DDP overwrites.
+"""
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...compat import Conversion
+from ...signals import working_dtype
+
+# It is in the metadata of a `state_dict`. Version 1 has none, and does not
+# tell a converted layer from a plain one.
+VERSION_KEY, VERSION = 'taylor_layer_version', 2
+RULE_KEY = 'gcnconv_rule'
+
+
+def stored_number(layer: Any, value: float) -> Tensor:
+    return torch.tensor(value, dtype=getattr(layer, layer._raw_name).dtype,
+                        device='cpu')
+
+
+def save_options(layer: Any, state: dict[str, Any], prefix: str,
+                 metadata: dict[str, Any]) -> None:
+    metadata[VERSION_KEY] = VERSION
+    state[f'{prefix}shift_scale'] = stored_number(layer, layer._scale)
+    if layer.gcnconv_loops:
+        state[prefix + RULE_KEY] = stored_number(layer, 1.0)
+
+
+def load_options(layer: Any, state: dict[str, Any], prefix: str,
+                 metadata: dict[str, Any], strict: bool, missing: list[str],
+                 *_: Any) -> None:
+    if f'{prefix}shift_scale' in state:
+        layer.shift_scale = state.pop(f'{prefix}shift_scale')
+    else:
+        missing.append(f'{prefix}shift_scale')
+    if prefix + RULE_KEY in state or VERSION_KEY in metadata:
+        layer.gcnconv_loops = bool(state.pop(prefix + RULE_KEY, False))
+
+
+def empty_filter(shape: Sequence[int]) -> Tensor:
+    """Memory for a shift or for coefficients."""
+    return torch.empty(shape, dtype=working_dtype(torch.empty(0)))
+
+
+def keep_filter_precise(layer: Any, convert: Conversion) -> Conversion:
+    """Keeps the shift and the coefficients real, and in at least 32 bits.
+
+    In 16, an optimiser's small steps round to nothing, and a polynomial's
+    terms no longer cancel.
+    """
+    layer._source.holder.recent.clear()
+    layer._dtype = convert(torch.empty(0, dtype=layer._dtype,
+                                       device='cpu')).dtype
+    tensors = [*layer.named_parameters(recurse=False),
+               *layer.named_buffers(recurse=False)]
+    kept = {id(part) for name, tensor in tensors
+            for part in (tensor, tensor.grad if tensor.is_leaf else None)
+            if name == layer._raw_name or 'theta' in name.split('_')}
+
+    def convert_precisely(tensor: Tensor) -> Tensor:
+        out = convert(tensor)
+        if id(tensor) in kept and out.dtype != working_dtype(out):
+            return tensor.to(out.device, working_dtype(out))
+        return out
+
+    return convert_precisely

@@ -1,0 +1,111 @@
+"""The layers' feature weights."""
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch_geometric.nn import Linear
+from torch_geometric.typing import OptTensor
+
+from ..compat import is_compiled, is_eager, is_plain
+from ..kernels import dense
+from ..kernels.csr import Csr, make_pattern
+from ..matrices.checks import check_indices
+from ..matrices.formats import sparse_entries
+from ..operators.cache import Holder
+from ..operators.products import filled, product
+from ..signals import has_sparse_layout, working_dtype
+
+
+class SparseInputLinear(Linear):
+    """PyG's ``Linear``, which runs a sparse input on the CSR kernel."""
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._holder = Holder()
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if not torch.jit.is_scripting():
+            if has_sparse_layout(x) and _suits_kernel(x, weight):
+                return _sparse_linear(x, weight, self.bias, self._holder)
+            if self.bias is None and not has_sparse_layout(x):
+                return _dense_linear(x, weight)
+        if has_sparse_layout(x):
+            x = x.to_dense()
+        return torch.nn.functional.linear(x, weight, self.bias)
+
+
+def check_in_channels(in_channels: int) -> None:
+    if not isinstance(in_channels, Integral):
+        raise ValueError(f"'in_channels' must be one integer (got "
+                         f"{in_channels!r}): bipartite graphs are not "
+                         f"supported")
+
+
+def make_linear(in_channels: int, out_channels: int) -> SparseInputLinear:
+    """The weights of ``GCNConv``."""
+    check_in_channels(in_channels)
+    return SparseInputLinear(in_channels, out_channels, bias=False,
+                             weight_initializer='glorot')
+
+
+def _suits_kernel(x: Tensor, weight: Tensor) -> bool:
+    return (is_eager() and x.dim() == 2 and x.dense_dim() == 0
+            and not x.is_complex() and not weight.is_complex())
+
+
+@torch.compiler.disable
+def _sparse_linear(x: Tensor, weight: Tensor, bias: OptTensor,
+                   holder: Holder) -> Tensor:
+    if x.size(1) != weight.size(1):
+        raise ValueError(f"'x' has {x.size(1)} features, but the layer takes "
+                         f"{weight.size(1)}. Set 'in_channels' to match")
+    if x.layout == torch.sparse_csr:
+        stored = (x.crow_indices(), x.col_indices())
+    elif x.layout == torch.sparse_csc:
+        stored = (x.ccol_indices(), x.row_indices())
+    else:
+        x = x.to_sparse_coo().coalesce()
+        stored = (x.indices()[0], x.indices()[1])
+
+    def build() -> Csr:
+        row, col, _ = sparse_entries(x.detach())
+        check_indices(row, x.size(0), 'x')
+        check_indices(col, x.size(1), 'x')
+        return make_pattern(row, col, (x.size(0), x.size(1)))
+
+    pattern = holder.find((x.layout, x.shape), stored, build)
+    dtype = working_dtype(weight)
+    return product(filled(pattern, x.values().to(dtype)), weight.t().to(dtype),
+                   None, bias).to(weight.dtype)
+
+
+def _dense_linear(x: Tensor, weight: Tensor) -> Tensor:
+    if is_compiled():
+        if dense.may_suit_onednn(x, weight):
+            return _dense_op(x, weight)
+    elif (is_eager() and dense.may_suit_onednn(x, weight)
+          and x.size(0) >= dense.MIN_ROWS and is_plain(x)):
+        return _dense_op(x, weight)
+    return torch.nn.functional.linear(x, weight)
+
+
+@custom_op('torch_geometric_tgcn::dense_product', mutates_args=())
+def _dense_op(x: Tensor, weight: Tensor) -> Tensor:
+    return dense.multiply(x, weight)
+
+
+def _dense_gradients(ctx: Any, grad: Tensor) -> tuple[OptTensor, OptTensor]:
+    x, weight = ctx.saved_tensors
+    needs_x, needs_weight = ctx.needs_input_grad
+    product = _dense_op if is_plain(grad) else torch.nn.functional.linear
+    return (product(grad, weight.t()) if needs_x else None,
+            grad.t() @ x if needs_weight else None)
+
+
+_dense_op.register_fake(
+    lambda x, weight: x.new_empty(x.size(0), weight.size(0)))
+_dense_op.register_autograd(
+    _dense_gradients,
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs))

@@ -1,0 +1,68 @@
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from ..compat import is_eager
+
+
+class Operator(ABC):
+    """A square matrix S. Its methods take dense features of 32 or 64 bits."""
+    sends_messages = False
+
+    @abstractmethod
+    def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
+        """Returns ``S @ x + add`` in new memory."""
+
+    def shifted(self, shift: Tensor) -> 'Operator':
+        """Returns ``S + diag(shift)``, for a shift shaped to multiply x."""
+        return Shifted(self, shift)
+
+    def powers(self, x: Tensor, K: int) -> Iterator[Tensor]:
+        """Yields ``S^k @ x`` for k from 0 to K."""
+        yield x
+        for _ in range(K):
+            x = self.apply(x)
+            yield x
+
+    def polynomial(self, theta: Tensor, x: Tensor) -> Tensor:
+        """Returns the sum of ``theta[k] * S^k @ x``."""
+        factors = theta.unbind(0)
+        return self.horner(lambda k: x, len(factors) - 1, factors)
+
+    def horner(self, term: Callable[[int], OptTensor], K: int,
+               theta: Sequence[Tensor] = (), add: OptTensor = None) -> Tensor:
+        """Returns ``add`` plus the sum of ``theta[k] * S^k @ term(k)``.
+
+        It holds one term at a time. Any but the last may be ``None``.
+        """
+        out = theta[K] * term(K) if theta else term(K)
+        assert out is not None
+        if K == 0:
+            return plus(out, add)
+        for k in reversed(range(K)):
+            out = self.apply(out, add if k == 0 else None)
+            out = _accumulate(out, term(k), theta[k] if theta else None)
+        return out
+
+
+class Shifted(Operator):
+    def __init__(self, base: Operator, shift: Tensor) -> None:
+        self.base, self.shift = base, shift
+        self.sends_messages = base.sends_messages
+
+    def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
+        return self.base.apply(x, add) + self.shift.to(x.dtype) * x
+
+
+def plus(out: Tensor, add: OptTensor) -> Tensor:
+    return out if add is None else out + add
+
+
+def _accumulate(out: Tensor, term: OptTensor, factor: OptTensor) -> Tensor:
+    if term is None:
+        return out
+    if not is_eager():  # `vmap` may have batched the term alone.
+        return out + (term if factor is None else factor * term)
+    return out.add_(term) if factor is None else out.addcmul_(factor, term)

@@ -1,0 +1,30 @@
+"""Lets a compiled program, which passes only tensors, name Python objects.
+
+A *handle* is a tensor that holds a number.
+"""
+import itertools
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_OBJECTS: dict[int, Any] = {}
+_NUMBERS = itertools.count()
+# Such an op runs Python on every call, which a CUDA graph would not replay.
+OP_OPTIONS: dict[str, Any] = dict(mutates_args=(),
+                                  tags=(torch.Tag.cudagraph_unsafe, ))
+
+
+def new_handle(value: object) -> Tensor:
+    """Keeps the value alive for as long as the handle is."""
+    number = next(_NUMBERS)
+    with torch.inference_mode(False):
+        handle = torch.tensor([number], device='cpu')
+    _OBJECTS[number] = value
+    weakref.finalize(handle.untyped_storage(), _OBJECTS.pop, number)
+    return handle
+
+
+def look_up(handle: Tensor) -> Any:
+    return _OBJECTS[int(handle)]

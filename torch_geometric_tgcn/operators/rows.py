@@ -1,0 +1,87 @@
+"""The fast route: products with a matrix in compressed rows."""
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import OptTensor
+
+from ..kernels.csr import Csr
+from ..kernels.sparse import dot
+from .base import Operator, plus
+from .products import Sparse, product, take_rows
+
+
+class CompressedRows(Operator):
+    """``matrix + diag(shift)``, on real features of the shape [N, F]."""
+    def __init__(self, matrix: Sparse, shift: OptTensor = None) -> None:
+        self.matrix, self.shift = matrix, shift
+
+    def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
+        shift = self.shift
+        if shift is not None and shift.dtype != x.dtype:
+            shift = shift.to(x.dtype)
+        return product(self.matrix, x, shift, add)
+
+    def shifted(self, shift: Tensor) -> Operator:
+        return CompressedRows(self.matrix, plus(shift, self.shift))
+
+    def polynomial(self, theta: Tensor, x: Tensor) -> Tensor:
+        rows, entries, _ = self.matrix
+        if (isinstance(rows, Csr) and entries is None
+                and self.shift is not None and self.shift.numel() == 1):
+            return _Polynomial.apply(rows, self.shift.to(x.dtype), theta, x)
+        return super().polynomial(theta, x)
+
+
+class OnColumns(Operator):
+    """Gives an operator on real [N, F] any batch of signals, complex too."""
+    def __init__(self, base: Operator, node_dim: int) -> None:
+        self.base, self.node_dim = base, node_dim
+
+    def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
+        if x.is_complex():
+            return plus(torch.complex(self.apply(x.real), self.apply(x.imag)),
+                        add)
+        rows = x.movedim(self.node_dim, 0)
+        out = self.base.apply(rows.flatten(1))
+        return plus(out.view_as(rows).movedim(0, self.node_dim), add)
+
+
+class _Polynomial(torch.autograd.Function):
+    """A polynomial in a constant matrix plus a scalar, which keeps no iterate.
+
+    Its adjoint is the same polynomial in the transpose.
+    """
+    @staticmethod
+    def forward(ctx: Any, rows: Csr, alpha: Tensor, theta: Tensor,
+                x: Tensor) -> Tensor:
+        ctx.rows = rows
+        ctx.save_for_backward(alpha, theta, x)
+        return Operator.polynomial(CompressedRows(Sparse(rows), alpha), theta,
+                                   x.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
+        alpha, theta, x = ctx.saved_tensors
+        _, needs_alpha, needs_theta, needs_x = ctx.needs_input_grad
+        adjoint = CompressedRows(Sparse(take_rows(ctx)).t(), alpha)
+        x, of_x, dots = x.contiguous(), None, []
+        for factor, power in zip(
+                theta, adjoint.powers(grad.contiguous(), len(theta) - 1),
+                strict=True):
+            if needs_x:
+                of_x = (factor * power if of_x is None else
+                        of_x.addcmul_(factor, power))
+            if needs_alpha or needs_theta:
+                dots.append((power * x).sum(dim=0) if theta.dim() == 2 else
+                            dot(power, x))
+        if not dots:
+            return None, None, None, of_x
+
+        # A scalar commutes with the matrix, so the derivative of the k-th
+        # power is k times the power below it.
+        of_theta = torch.stack(dots)
+        slopes = (theta[1:] * of_theta[:-1]).movedim(0, -1)
+        orders = torch.arange(1, len(theta), device=theta.device)
+        return (None, (slopes * orders).sum().view(alpha.shape),
+                of_theta if needs_theta else None, of_x)

@@ -1,0 +1,88 @@
+"""Builds a matrix's compressed rows, or finds them in the cache."""
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch_geometric.typing import OptTensor
+
+from ..compat import is_compiled
+from ..kernels.csr import Csr, make_pattern
+from ..matrices import RepresentingMatrix, sparse_part
+from ..matrices.checks import check_indices, checked_edges, checked_entries
+from .cache import Holder
+from .handles import OP_OPTIONS, look_up, new_handle
+
+
+class Source:
+    """One layer's access to the cache. A copy starts empty.
+
+    Under :func:`torch.compile`, it returns handles to what it will find when
+    the program runs, so that one program serves every graph.
+    """
+    width: int  # Of the features of the last eager call.
+
+    def __init__(self, matrix: RepresentingMatrix) -> None:
+        self.matrix, self.holder = matrix, Holder()
+        self.handle = new_handle(weakref.ref(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (self.matrix, )
+
+    def constant(self, *graph: Any) -> Csr | Tensor:
+        """The whole of a built-in matrix, or of its sparse part."""
+        if is_compiled():
+            return _find_constant(self.handle, *graph)
+        return _constant(self, *graph)
+
+    def pattern(self, edge_index: Tensor, num_nodes: int) -> Csr | Tensor:
+        """The places of the entries, for values that change."""
+        if is_compiled():
+            return _find_pattern(self.handle, edge_index, num_nodes)
+        return _pattern(self, edge_index, num_nodes)
+
+
+def _constant(source: Source, edge_index: Tensor, edge_weight: OptTensor,
+              num_nodes: int, dtype: torch.dtype, flow: str) -> Csr:
+    matrix, _ = sparse_part(source.matrix)
+
+    def build() -> Csr:
+        graph = checked_edges(edge_index, edge_weight, num_nodes, dtype, flow,
+                              for_kernels=True)
+        if edge_weight is None:  # Counts cannot overflow.
+            edges, value, diagonal = matrix.weights(*graph, num_nodes)
+        else:
+            edges, value, diagonal = checked_entries(matrix, *graph, num_nodes)
+        return Csr.from_entries(
+            edges[1], edges[0], value, (num_nodes, num_nodes),
+            diagonal.unsqueeze(1) if diagonal.count_nonzero() else None)
+
+    return source.holder.find((repr(matrix), num_nodes, dtype, flow),
+                              (edge_index, edge_weight), build)
+
+
+def _pattern(source: Source, edge_index: Tensor, num_nodes: int) -> Csr:
+    def build() -> Csr:
+        check_indices(edge_index, num_nodes)
+        return make_pattern(edge_index[1], edge_index[0],
+                            (num_nodes, num_nodes))
+
+    return source.holder.find(('edges', num_nodes), (edge_index, ), build)
+
+
+@custom_op('torch_geometric_tgcn::find_constant', **OP_OPTIONS)
+def _find_constant(source: Tensor, edge_index: Tensor, edge_weight: OptTensor,
+                   num_nodes: int, dtype: torch.dtype, flow: str) -> Tensor:
+    return new_handle(_constant(look_up(source)(), edge_index, edge_weight,
+                                num_nodes, dtype, flow))
+
+
+@custom_op('torch_geometric_tgcn::find_pattern', **OP_OPTIONS)
+def _find_pattern(source: Tensor, edge_index: Tensor,
+                  num_nodes: int) -> Tensor:
+    return new_handle(_pattern(look_up(source)(), edge_index, num_nodes))
+
+
+_find_constant.register_fake(lambda source, *_: source.new_empty(1))
+_find_pattern.register_fake(lambda source, *_: source.new_empty(1))
