@@ -72,6 +72,7 @@ def is_compiled() -> bool:
             and not is_transforming())
 
 
+@in_script(never)
 def has_values(tensor: Tensor) -> bool:
     """Whether Python can read the values now."""
     return is_eager() and not tensor.is_meta

@@ -39,7 +39,7 @@ def widen(x: Tensor) -> Tensor:
     """Returns x as an operator takes it: dense, and in at least 32 bits."""
     if has_sparse_layout(x):
         x = x.to_dense()
-    return x if x.is_complex() else x.to(working_dtype(x))
+    return x.float() if x.element_size() < 4 else x
 
 
 def along_nodes(values: Tensor, x: Tensor, node_dim: int) -> Tensor:

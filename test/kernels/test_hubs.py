@@ -67,6 +67,7 @@ def test_light_edges_count_beside_a_heavy_one(matrix):
 @pytest.mark.parametrize('learned', [False, True])
 def test_rows_summed_in_many_stages(kind, in_blocks, learned, monkeypatch):
     monkeypatch.setattr(csr, 'MAX_RUN', 3)
+    monkeypatch.setattr(csr, 'HUB_ENTRIES', 20)
     if in_blocks:
         monkeypatch.setattr(memory, 'LARGE_BYTES', 64)
         monkeypatch.setattr(sparse, 'BLOCK_BYTES', 64)

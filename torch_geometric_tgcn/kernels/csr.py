@@ -1,15 +1,15 @@
 """Sparse matrices in compressed rows, with their transposes."""
-from functools import cached_property
-
 import torch
 from torch import Tensor
+from torch.distributions.utils import lazy_property
 from torch_geometric.index import index2ptr, ptr2index
 from torch_geometric.typing import OptTensor
 
 from .indexing import is_sorted, stable_sort, take
 
 # float32 loses a digit for each tenfold of terms that it adds one by one.
-MAX_RUN = 256
+# It keeps four over the row of a node that is no hub, and six over a run.
+HUB_ENTRIES, MAX_RUN = 2**14, 256
 
 
 def index_dtype(*sizes: int) -> torch.dtype:
@@ -30,6 +30,7 @@ class Csr:
         self.rowptr, self.col, self.value = rowptr, col, value
         self.shape = (rowptr.numel() - 1, num_cols)
         self.diagonal = diagonal
+        self.hubs: list[int] = []
         self.kept_order = False  # Whether `from_entries` had no need to sort.
         self._transpose: Csr | None = None
         self._is_own_transpose = False
@@ -49,15 +50,21 @@ class Csr:
                 _compress(col, row, value, shape[::-1], diagonal, True))
         return matrix
 
+    @property
+    def pattern(self) -> 'Csr':
+        """A matrix with the same places, which keeps the facts about them."""
+        return self
+
     def rows(self) -> Tensor:
         return ptr2index(self.rowptr, output_size=self.col.numel())
 
-    @cached_property
+    # The lock of `functools.cached_property` would hang a forked child.
+    @lazy_property
     def runs(self) -> list[Tensor]:
         """Pointers that sum each row in stages, of short runs each.
 
         The first points into the entries, and each other into the sums of the
-        stage before. Without a hub, ``rowptr`` is the only one.
+        stage before. With short rows, ``rowptr`` is the only one.
         """
         stages, ptr = [], self.rowptr
         while len(ptr) > 1 and ptr.diff().max() > MAX_RUN:
@@ -70,7 +77,7 @@ class Csr:
             ptr = first
         return [*stages, ptr]
 
-    @cached_property
+    @lazy_property
     def has_increasing_columns(self) -> bool:
         """Whether each row has them, as torch's CSR layout asks."""
         return bool(((self.col.diff() > 0) | (self.rows().diff() > 0)).all())
@@ -105,18 +112,14 @@ class FilledCsr(Csr):
     A pattern is a :class:`Csr` whose values are positions in ``entries``.
     """
     def __init__(self, pattern: Csr, entries: Tensor) -> None:
-        self.pattern, self.entries = pattern, entries.detach().contiguous()
+        self._pattern, self.entries = pattern, entries.detach().contiguous()
         value = (self.entries if pattern.kept_order else take(
             self.entries, pattern.value))
         super().__init__(pattern.rowptr, pattern.col, value, pattern.shape[1])
 
-    @cached_property
-    def runs(self) -> list[Tensor]:
-        return self.pattern.runs
-
-    @cached_property
-    def has_increasing_columns(self) -> bool:
-        return self.pattern.has_increasing_columns
+    @property
+    def pattern(self) -> Csr:
+        return self._pattern
 
     def side(self, transposed: bool) -> Csr:
         if not transposed:
@@ -148,4 +151,6 @@ def _compress(row: Tensor, col: Tensor, value: Tensor, shape: tuple[int, ...],
             shape[0] + 1, dtype=row.dtype, device=row.device)).to(row.dtype)
     matrix = Csr(rowptr, col, value, shape[1], diagonal)
     matrix.kept_order = kept_order
+    if col.numel() > HUB_ENTRIES:
+        matrix.hubs = (rowptr.diff() > HUB_ENTRIES).nonzero()[:, 0].tolist()
     return matrix

@@ -6,6 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from . import sparse
+from .csr import Csr
+
 
 def solver_steps(teleport: float,
                  is_symmetric: bool) -> list[tuple[float, float, float]]:
@@ -42,3 +45,10 @@ def solve(product: Callable[[Tensor], Tensor], x: Tensor, teleport: float,
             following.add_(previous, alpha=b)
         previous, z = z, following
     return z
+
+
+def solve_rows(matrix: Csr, x: Tensor, shift: Tensor | None,
+               teleport: float) -> Tensor:
+    # The iteration compounds the rounding of each sum by 1 / t.
+    return solve(lambda z: sparse.multiply(matrix, z, shift, in_runs=True),
+                 x.contiguous(), teleport, matrix.is_symmetric())

@@ -4,7 +4,6 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 from torch_geometric.typing import OptTensor
 
 from .csr import Csr
@@ -17,16 +16,19 @@ MAX_DOT = 2**30
 
 
 def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
-             add: OptTensor = None) -> Tensor:
-    """Returns ``matrix @ x + shift * x + add`` in new memory."""
+             add: OptTensor = None, in_runs: bool = False) -> Tensor:
+    """Returns ``matrix @ x + shift * x + add`` in new memory.
+
+    A hub's row is summed in runs. For all rows, that takes one more pass.
+    """
     if x.requires_grad:  # `embedding_bag` would prepare a backward pass.
         x = x.detach()
     x = x.contiguous()
     if matrix.diagonal is not None:
         shift = matrix.diagonal if shift is None else matrix.diagonal + shift
     if is_large(x, matrix.shape[0], x.size(1)):
-        return _multiply_in_blocks(matrix, x, shift, add)
-    out = _sparse_product(matrix, x)
+        return _multiply_in_blocks(matrix, x, shift, add, in_runs)
+    out = _sparse_product(matrix, x, in_runs)
     if shift is not None:
         out.addcmul_(shift, x)
     if add is not None:
@@ -62,13 +64,13 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
-                        add: OptTensor) -> Tensor:
+                        add: OptTensor, in_runs: bool) -> Tensor:
     """Finishes each block of rows while it is in the processor's cache."""
     out = new_matrix(x, matrix.shape[0], x.size(1))
     size = max(BLOCK_BYTES // (4 * x.size(1)), 64 * torch.get_num_threads())
     for start in range(0, len(out), size):
         rows = slice(start, start + size)
-        block = _bag_product(matrix, x, rows)
+        block = _bag_product(matrix, x, in_runs, rows)
         if shift is None:
             out[rows] = block
         else:
@@ -79,20 +81,22 @@ def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
     return out
 
 
-def _sparse_product(matrix: Csr, x: Tensor) -> Tensor:
+def _sparse_product(matrix: Csr, x: Tensor, in_runs: bool) -> Tensor:
     if matrix.col.numel() == 0 or x.numel() == 0:
         return x.new_zeros(matrix.shape[0], x.size(1))
     # On a CPU, `embedding_bag` is the faster kernel in float32 only.
     has_library = x.is_cuda or (x.is_cpu and x.dtype == torch.float64)
-    if not (has_library and matrix.has_increasing_columns):
-        return _bag_product(matrix, x)
+    if not (has_library and matrix.pattern.has_increasing_columns):
+        return _bag_product(matrix, x, in_runs)
     with torch.autocast(x.device.type, enabled=False):
         return csr_tensor(matrix.rowptr, matrix.col, matrix.value,
                           matrix.shape) @ x
 
 
-def _bag_product(matrix: Csr, x: Tensor, rows: slice | None = None) -> Tensor:
-    stages, col, value = list(matrix.runs), matrix.col, matrix.value
+def _bag_product(matrix: Csr, x: Tensor, in_runs: bool,
+                 block: slice | None = None) -> Tensor:
+    pattern, col, value, rows = matrix.pattern, matrix.col, matrix.value, block
+    stages = list(pattern.runs) if in_runs else [matrix.rowptr]
     if rows is not None:
         for i in reversed(range(len(stages))):
             ptr = stages[i][rows.start:rows.stop + 1]
@@ -100,14 +104,22 @@ def _bag_product(matrix: Csr, x: Tensor, rows: slice | None = None) -> Tensor:
             stages[i] = ptr - rows.start
         col, value = col[rows], value[rows]
 
-    out = embedding_bag(col, x, stages[0], mode='sum',
-                        per_sample_weights=value, include_last_offset=True)
+    out = _bag_sums(x, col, stages[0], value)
     for ptr in stages[1:]:
-        if len(ptr) <= len(out):  # Else these rows hold no hub.
-            sums = torch.arange(len(out), dtype=ptr.dtype, device=ptr.device)
-            out = embedding_bag(sums, out, ptr, mode='sum',
-                                include_last_offset=True)
+        if len(ptr) <= len(out):  # Else each of these rows is one run.
+            runs = torch.arange(len(out), dtype=ptr.dtype, device=ptr.device)
+            out = _bag_sums(out, runs, ptr, None)
+    first = 0 if block is None else block.start
+    for hub in [] if in_runs else pattern.hubs:
+        if first <= hub < first + len(out):
+            out[hub - first] = _bag_product(matrix, x, True,
+                                            slice(hub, hub + 1))[0]
     return out
+
+
+def _bag_sums(x: Tensor, col: Tensor, ptr: Tensor, value: OptTensor) -> Tensor:
+    # The checks of `nn.functional.embedding_bag` would show on small graphs.
+    return torch.embedding_bag(x, col, ptr, False, 0, False, value, True)[0]
 
 
 def csr_tensor(rowptr: Tensor, col: Tensor, value: Tensor,

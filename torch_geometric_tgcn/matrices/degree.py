@@ -3,7 +3,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from ..compat import has_values, in_script, never, require
+from ..compat import has_values, in_script, is_eager, never, require
+from ..kernels.csr import HUB_ENTRIES
 from ..signals import working_dtype
 from .formats import fill_weights, oriented, to_edges
 
@@ -23,9 +24,16 @@ def row_sums(edge_index: Tensor, edge_weight: Tensor,
 
 
 def node_sums(node: Tensor, value: Tensor, num_nodes: int) -> Tensor:
+    if _is_short(value):
+        return value.new_zeros(num_nodes).scatter_add_(0, node, value)
     terms = for_long_sums(value)
     return terms.new_zeros(num_nodes).scatter_add(0, node,
                                                   terms).to(value.dtype)
+
+
+@in_script(never)
+def _is_short(value: Tensor) -> bool:
+    return is_eager() and value.numel() <= HUB_ENTRIES
 
 
 def for_long_sums(values: Tensor) -> Tensor:
@@ -55,11 +63,11 @@ def inverse_sqrt(degree: Tensor) -> Tensor:
     return torch.rsqrt(degree.masked_fill(is_zero, 1)).masked_fill(is_zero, 0)
 
 
-def scale_both_ends(edge_index: Tensor, edge_weight: Tensor,
+def scale_both_ends(source: Tensor, target: Tensor, edge_weight: Tensor,
                     scale: Tensor) -> Tensor:
     # The scales multiply first, so that a symmetric A stays so to the bit.
-    return edge_weight * (scale.index_select(0, edge_index[0]) *
-                          scale.index_select(0, edge_index[1]))
+    return edge_weight * (scale.index_select(0, source) *
+                          scale.index_select(0, target))
 
 
 @in_script(never)

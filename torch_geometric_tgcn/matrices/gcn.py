@@ -2,7 +2,7 @@ from torch import Tensor
 
 from ..compat import may_hold_any
 from .base import RepresentingMatrix
-from .degree import inverse_sqrt, row_sums, scale_both_ends
+from .degree import inverse_sqrt, node_sums, scale_both_ends
 
 
 class GCNMatrix(RepresentingMatrix):
@@ -44,14 +44,15 @@ class GCNMatrix(RepresentingMatrix):
 def gcn_weights(edge_index: Tensor, edge_weight: Tensor, num_nodes: int,
                 improved: bool,
                 add_self_loops: bool) -> tuple[Tensor, Tensor, Tensor]:
+    source, target = edge_index.unbind(0)
     loop = 2.0 if improved else float(add_self_loops)
     added = edge_weight.new_full([num_nodes], loop)
     if add_self_loops:
-        is_loop = edge_index[0] == edge_index[1]
+        is_loop = source == target
         if may_hold_any(is_loop):
-            counts = row_sums(edge_index, is_loop.to(added.dtype), num_nodes)
+            counts = node_sums(target, is_loop.to(added.dtype), num_nodes)
             added = added.masked_fill(counts > 0, 0)
 
-    scale = inverse_sqrt(added + row_sums(edge_index, edge_weight, num_nodes))
-    return (edge_index, scale_both_ends(edge_index, edge_weight, scale),
+    scale = inverse_sqrt(added + node_sums(target, edge_weight, num_nodes))
+    return (edge_index, scale_both_ends(source, target, edge_weight, scale),
             added * scale * scale)

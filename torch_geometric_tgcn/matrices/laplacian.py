@@ -26,7 +26,8 @@ class LaplacianMatrix(RepresentingMatrix):
         degree = row_sums(edge_index, edge_weight, num_nodes)
         if not self.normalized:
             return edge_index, -edge_weight, degree
-        value = scale_both_ends(edge_index, edge_weight, inverse_sqrt(degree))
+        value = scale_both_ends(edge_index[0], edge_index[1], edge_weight,
+                                inverse_sqrt(degree))
         return edge_index, -value, (degree != 0).to(degree.dtype)
 
     def extra_repr(self) -> str:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_geometric.utils import sort_edge_index
 
 from ..compat import in_script, is_eager
-from ..kernels import pagerank, sparse
 from ..kernels.csr import Csr
+from ..kernels.pagerank import solve_rows
 
 MAX_NODES_TIMES_ENTRIES = 10**12
 BLOCK_ROWS = 64
@@ -52,17 +52,12 @@ def _walk(entries: Tensor, value: Tensor, num_nodes: int) -> Csr:
     return Csr.from_entries(row, col, value, (num_nodes, num_nodes))
 
 
-def _solve(walk: Csr, x: Tensor, teleport: float) -> Tensor:
-    return pagerank.solve(lambda z: sparse.multiply(walk, z), x, teleport,
-                          walk.is_symmetric())
-
-
 def _row_blocks(walk: Csr, teleport: float) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields nodes, and their rows of P as columns."""
     nodes = torch.arange(walk.shape[0], device=walk.value.device)
     for block in nodes.split(BLOCK_ROWS):
         unit = (nodes.unsqueeze(1) == block).to(walk.value.dtype)
-        yield block, _solve(walk.side(transposed=True), unit, teleport)
+        yield block, solve_rows(walk.side(True), unit, None, teleport)
 
 
 class _TopEntries(torch.autograd.Function):
@@ -91,6 +86,6 @@ class _TopEntries(torch.autograd.Function):
         for block, rows in _row_blocks(walk, ctx.teleport):
             seed = torch.zeros_like(rows).scatter_(0, source[block].t(),
                                                    grad[block].t())
-            spread = _solve(walk, seed, ctx.teleport)
+            spread = solve_rows(walk, seed, None, ctx.teleport)
             total += (rows[entries[0]] * spread[entries[1]]).sum(dim=1)
         return total * (1 - ctx.teleport) / ctx.teleport, *[None] * 4

@@ -1,4 +1,5 @@
 """The layers' feature weights."""
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -25,15 +26,16 @@ class SparseInputLinear(Linear):
         self._holder = Holder()
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
+        weight, bias = self.weight, self.bias
         if not torch.jit.is_scripting():
-            if has_sparse_layout(x) and _suits_kernel(x, weight):
-                return _sparse_linear(x, weight, self.bias, self._holder)
-            if self.bias is None and not has_sparse_layout(x):
+            if has_sparse_layout(x):
+                if _suits_kernel(x, weight):
+                    return _sparse_linear(x, weight, bias, self._holder)
+            elif bias is None:
                 return _dense_linear(x, weight)
         if has_sparse_layout(x):
             x = x.to_dense()
-        return torch.nn.functional.linear(x, weight, self.bias)
+        return torch.nn.functional.linear(x, weight, bias)
 
 
 def check_in_channels(in_channels: int) -> None:
@@ -82,13 +84,24 @@ def _sparse_linear(x: Tensor, weight: Tensor, bias: OptTensor,
 
 
 def _dense_linear(x: Tensor, weight: Tensor) -> Tensor:
-    if is_compiled():
-        if dense.may_suit_onednn(x, weight):
-            return _dense_op(x, weight)
-    elif (is_eager() and dense.may_suit_onednn(x, weight)
-          and x.size(0) >= dense.MIN_ROWS and is_plain(x)):
+    if is_eager():
+        if (x.dim() == 2 and x.size(0) >= dense.MIN_ROWS and is_plain(x)
+                and dense.may_suit_onednn(x, weight)):
+            return _DenseProduct.apply(x, weight)
+    elif is_compiled() and dense.may_suit_onednn(x, weight):
         return _dense_op(x, weight)
     return torch.nn.functional.linear(x, weight)
+
+
+class _DenseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return dense.multiply(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, OptTensor]:
+        return _gradients(ctx, grad, _dense_linear)
 
 
 @custom_op('torch_geometric_tgcn::dense_product', mutates_args=())
@@ -96,10 +109,10 @@ def _dense_op(x: Tensor, weight: Tensor) -> Tensor:
     return dense.multiply(x, weight)
 
 
-def _dense_gradients(ctx: Any, grad: Tensor) -> tuple[OptTensor, OptTensor]:
+def _gradients(ctx: Any, grad: Tensor,
+               product: Callable[..., Tensor]) -> tuple[OptTensor, OptTensor]:
     x, weight = ctx.saved_tensors
     needs_x, needs_weight = ctx.needs_input_grad
-    product = _dense_op if is_plain(grad) else torch.nn.functional.linear
     return (product(grad, weight.t()) if needs_x else None,
             grad.t() @ x if needs_weight else None)
 
@@ -107,5 +120,5 @@ def _dense_gradients(ctx: Any, grad: Tensor) -> tuple[OptTensor, OptTensor]:
 _dense_op.register_fake(
     lambda x, weight: x.new_empty(x.size(0), weight.size(0)))
 _dense_op.register_autograd(
-    _dense_gradients,
+    lambda ctx, grad: _gradients(ctx, grad, _dense_op),
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs))

@@ -95,7 +95,9 @@ def _mark(content: Hashable) -> Hashable:
 
 
 def _digest(tensor: Tensor) -> Hashable:
-    data = tensor.detach().resolve_neg().contiguous()
+    data = tensor.contiguous()
+    if data.is_floating_point():
+        data = data.detach().resolve_neg()
     if data.dtype in (torch.bfloat16, torch.bool):  # NumPy may refuse these.
         data = data.view(torch.uint8)
     # Unlike `.numpy()`, DLPack leaves the caller's tensor resizable.

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
-from ..compat import has_values
+from ..compat import has_values, in_script, never
+from ..kernels.csr import HUB_ENTRIES
 from ..matrices.degree import for_long_sums
 from ..signals import along_nodes
 from .base import Operator, plus
@@ -38,8 +39,12 @@ def sum_messages(messages: Tensor, index: Tensor, num_nodes: int | None,
                  dim: int, is_iterated: bool) -> Tensor:
     """In float64 where a hub or an iteration would compound the rounding."""
     terms = messages
-    run = 4096  # Of this many terms, float32 keeps four digits.
-    if is_iterated or (has_values(index) and index.numel() > run
-                       and bool(index.bincount().max() > run)):
+    if is_iterated or _has_hub(index):
         terms = for_long_sums(messages)
     return scatter(terms, index, dim, num_nodes).to(messages.dtype)
+
+
+@in_script(never)
+def _has_hub(index: Tensor) -> bool:
+    return (has_values(index) and index.numel() > HUB_ENTRIES
+            and bool(index.bincount().max() > HUB_ENTRIES))

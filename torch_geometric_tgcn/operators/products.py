@@ -64,9 +64,10 @@ def _differentiable(name: str, schema: str, kernel: Callable[..., Tensor],
     """
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         rows, entries, ctx.transposed, *arguments = inputs
-        handle, ctx.rows = (None, rows) if isinstance(rows, Csr) else (rows,
-                                                                       None)
-        ctx.save_for_backward(handle, entries, *keep(ctx, output, *arguments))
+        is_handle = not isinstance(rows, Csr)
+        ctx.rows = None if is_handle else rows
+        ctx.save_for_backward(rows if is_handle else None, entries,
+                              *keep(ctx, output, *arguments))
 
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         handle, entries, *kept = ctx.saved_tensors
@@ -148,11 +149,6 @@ product = _differentiable(
 # solve(M, x, shift, t) = t (I - (1 - t) (M + diag(shift)))^-1 @ x
 
 
-def _solve(rows: Csr, x: Tensor, shift: OptTensor, teleport: float) -> Tensor:
-    return pagerank.solve(lambda z: sparse.multiply(rows, z, shift),
-                          x.contiguous(), teleport, rows.is_symmetric())
-
-
 def _solve_keeps(ctx: Any, out: Tensor, x: Tensor, shift: OptTensor,
                  teleport: float) -> Gradients:
     ctx.teleport = teleport
@@ -171,7 +167,8 @@ def _solve_gradients(ctx: Any, matrix: Sparse, grad: Tensor, out: OptTensor,
 
 
 solve = _differentiable('solve', 'Tensor x, Tensor? shift, float teleport',
-                        _solve, _solve_keeps, _solve_gradients, like=1)
+                        pagerank.solve_rows, _solve_keeps, _solve_gradients,
+                        like=1)
 
 # entry_dots(M, left, right) = left[i] @ right[j] for each entry [i, j] of M
 

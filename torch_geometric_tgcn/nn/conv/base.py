@@ -16,7 +16,7 @@ from ...powers import Powers, Rows
 from ...signals import along_nodes
 from ..computed import read_only
 from . import messages, options, state
-from .formula import Formula, linears, output_dtype
+from .formula import Formula, linears, rounded
 from .precomputed import precomputed_output
 from .scripted import AnyOperator, Scriptable
 from .shift import checked_scale, checked_shift, select_nodes
@@ -177,7 +177,7 @@ class TaylorLayer(Scriptable):
             out = self._scripted_formula(S, x)
         else:
             out = Formula.of(self, x).apply(S, x)
-        return out.to(output_dtype(x, self.bias))
+        return rounded(out, x, self.bias)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         if edge_weight is None:

@@ -114,10 +114,12 @@ def is_its_formula(layer: Any) -> bool:
             and all(map(is_linear, linears(layer))))
 
 
-def output_dtype(x: Tensor, bias: OptTensor) -> torch.dtype:
-    """The one that ``GCNConv`` would return."""
-    return x.dtype if bias is None else torch.promote_types(
-        x.dtype, bias.dtype)
+def rounded(out: Tensor, x: Tensor, bias: OptTensor) -> Tensor:
+    """Gives the output the dtype that ``GCNConv`` would return."""
+    dtype = x.dtype
+    if bias is not None and bias.dtype != dtype:
+        dtype = torch.promote_types(dtype, bias.dtype)
+    return out if out.dtype == dtype else out.to(dtype)
 
 
 @unless_traced

@@ -9,7 +9,7 @@ from torch_geometric.typing import OptTensor
 from ...compat import require
 from ...matrices.naming import UNNAMED, matrix_name
 from ...powers import Powers, Rows
-from .formula import Formula, is_its_formula, linears, output_dtype
+from .formula import Formula, is_its_formula, linears, rounded
 
 MAX_ROUNDING = 1e-3
 
@@ -27,7 +27,7 @@ def precomputed_output(layer: Any, powers: Powers, rows: Rows) -> Tensor:
     shift = layer.shift(x, n_id.to(device), powers.degree[n_id].to(device))
     out = formula.combine(_shifted(stack, shift.to(stack.dtype),
                                    formula.theta))
-    return out.to(output_dtype(x, layer.bias))
+    return rounded(out, x, layer.bias)
 
 
 def _shifted(stack: Tensor, shift: Tensor, theta: OptTensor) -> list[Tensor]:

@@ -24,7 +24,7 @@ from ...matrices.writer import graph_of, refuse_second_normalisation
 from ...signals import check_signal
 from ...transforms import RescaleSampled
 from ..conv import TaylorLayer
-from ..conv.formula import Formula, is_its_formula, output_dtype
+from ..conv.formula import Formula, is_its_formula, rounded
 
 Device: TypeAlias = torch.device | str
 
@@ -134,7 +134,7 @@ def _convolve(model: Any, conv: TaylorLayer, x: Tensor, data: Data,
         shift = local.shift(x, **inputs)
     formula = Formula.of(conv, x, lambda lin: partial(batches.apply, lin))
     formula.bias = local.bias
-    return formula.horner(P.shifted(shift), x).to(output_dtype(x, local.bias))
+    return rounded(formula.horner(P.shifted(shift), x), x, local.bias)
 
 
 def _activate(model: Any, norm: torch.nn.Module, x: Tensor, batch: OptTensor,
