@@ -25,7 +25,10 @@ MATRIX_NAMES = tuple(_FACTORIES)
 
 
 def is_built_in(matrix: RepresentingMatrix) -> bool:
-    """Whether the matrix depends on the graph and its ``repr`` alone."""
+    """Whether the matrix depends on the graph and its ``repr`` alone.
+
+    The cache then knows it by that ``repr``, which has to show every option.
+    """
     return type(matrix) in _BUILT_IN
 
 

@@ -16,5 +16,7 @@ class PageRank(Operator):
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         base = self.base
         if isinstance(base, CompressedRows):
-            return plus(solve(base.matrix, x, base.shift, self.teleport), add)
+            # The backward pass needs `out` as it is.
+            out = solve(base.matrix, x, base.shift, self.teleport)
+            return out.clone() if add is None else out + add
         return plus(pagerank.solve(base.apply, x, self.teleport), add)

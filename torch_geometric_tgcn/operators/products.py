@@ -16,6 +16,8 @@ from ..kernels.csr import Csr, FilledCsr
 from .handles import OP_OPTIONS, look_up
 
 Gradients = tuple[OptTensor, ...]
+# Places in `needs_input_grad`: the fields of a `Sparse`, then the arguments.
+ENTRIES, X, SHIFT, ADD = 1, 3, 4, 5
 
 
 class Sparse(NamedTuple):
@@ -115,9 +117,9 @@ def _of_matrix(ctx: Any, matrix: Sparse, shift: OptTensor, left: Tensor,
                right: Tensor) -> Gradients:
     """The parts of ``left @ right.T`` for the entries, and for the shift."""
     of_entries = of_shift = None
-    if ctx.needs_input_grad[1]:
+    if ctx.needs_input_grad[ENTRIES]:
         of_entries = entry_dots(matrix, left, right)
-    if shift is not None and ctx.needs_input_grad[4]:
+    if shift is not None and ctx.needs_input_grad[SHIFT]:
         of_shift = (sparse.dot(left, right) if shift.numel() == 1 else
                     torch.bmm(left.unsqueeze(1), right.unsqueeze(2)))
         of_shift = of_shift.view(shift.shape)
@@ -126,7 +128,7 @@ def _of_matrix(ctx: Any, matrix: Sparse, shift: OptTensor, left: Tensor,
 
 def _if_matrix_learns(ctx: Any, tensor: Tensor) -> OptTensor:
     needs = ctx.needs_input_grad
-    return tensor if needs[1] or needs[4] else None
+    return tensor if needs[ENTRIES] or needs[SHIFT] else None
 
 
 # product(M, x, shift, add) = (M + diag(shift)) @ x + add
@@ -134,10 +136,10 @@ def _if_matrix_learns(ctx: Any, tensor: Tensor) -> OptTensor:
 
 def _product_gradients(ctx: Any, matrix: Sparse, grad: Tensor, x: Tensor,
                        shift: OptTensor) -> Gradients:
-    needs_x, _, needs_add = ctx.needs_input_grad[3:6]
+    needs = ctx.needs_input_grad
     of_entries, of_shift = _of_matrix(ctx, matrix, shift, grad, x)
-    of_x = product(matrix.t(), grad, shift, None) if needs_x else None
-    return of_entries, of_x, of_shift, grad if needs_add else None
+    of_x = product(matrix.t(), grad, shift, None) if needs[X] else None
+    return of_entries, of_x, of_shift, grad if needs[ADD] else None
 
 
 product = _differentiable(

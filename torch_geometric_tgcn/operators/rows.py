@@ -26,8 +26,8 @@ class CompressedRows(Operator):
         return CompressedRows(self.matrix, plus(shift, self.shift))
 
     def polynomial(self, theta: Tensor, x: Tensor) -> Tensor:
-        rows, entries, _ = self.matrix
-        if (isinstance(rows, Csr) and entries is None
+        rows, entries, transposed = self.matrix
+        if (isinstance(rows, Csr) and entries is None and not transposed
                 and self.shift is not None and self.shift.numel() == 1):
             return _Polynomial.apply(rows, self.shift.to(x.dtype), theta, x)
         return super().polynomial(theta, x)

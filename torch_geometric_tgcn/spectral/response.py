@@ -2,8 +2,7 @@ import torch
 from torch import Tensor
 
 from ..nn import TaylorLayer
-from ..nn.conv.formula import Formula, replaces_a_step
-from ..nn.conv.messages import replaces
+from ..nn.conv.formula import Formula, is_linear, replaces_a_step
 from ..operators.base import Operator, plus
 from .precision import widest_dtype
 
@@ -50,9 +49,11 @@ def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
             f"{layer} has a per-node beta, which does not commute with its "
             f"matrix, so it is no function of the eigenvalue. Look at beta "
             f"itself with 'plot_shifts'")
-    if replaces_a_step(layer) or replaces(layer, 'shift'):
+    lins = getattr(layer, 'lins', [])
+    if replaces_a_step(layer) or not all(map(is_linear, lins)):
         raise ValueError(f"'{type(layer).__name__}' replaces a step of the "
-                         f"formula, so its response is unknown")
+                         f"formula or hooks into its weights, so its response"
+                         f" is unknown")
 
     alpha, points = layer.alpha, torch.as_tensor(eigenvalues)
     dtype = torch.promote_types(points.dtype, alpha.dtype)
@@ -60,12 +61,12 @@ def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
         dtype = widest_dtype(alpha.device)
     points = points.to(dtype).to(alpha.device) + alpha
     formula = Formula.of(layer, points, lambda lin: lambda x: x * lin.weight.T)
-    formula.bias, has_matrices = None, hasattr(layer, 'lins')
-    if has_matrices:
+    formula.bias = None
+    if lins:
         points = points[..., None, None]
     else:
         formula.lins = []
         if formula.theta is not None and formula.theta.dim() == 2:
             points = points[..., None]
     gains = formula.horner(_Eigenvalues(points), torch.ones_like(points))
-    return gains.mT if has_matrices else gains
+    return gains.mT if lins else gains

@@ -7,7 +7,8 @@ from torch_geometric.nn import DirGNNConv, GCNConv, MaxAggregation
 from torch_geometric.utils import coalesce, get_num_hops
 
 from reference import assert_near, awkward_graph, expected, make_layer
-from torch_geometric_tgcn import TaylorConv, TaylorGCN
+from torch_geometric_tgcn import TaylorConv, TaylorGCN, TaylorNet
+from torch_geometric_tgcn.transforms import RandomWalkMatrix
 
 OPTIONS = ['normalize', 'improved', 'add_self_loops']
 
@@ -26,9 +27,7 @@ def test_any_order_of_assignments_acts_as_in_gcnconv(start, converted):
     graph = graph if converted else coalesce(*graph)
     for names in itertools.product(OPTIONS, repeat=3):
         theirs, ours = twins(**start)
-        if converted and not start.get('normalize', True):
-            ours.gcnconv_loops = True
-        elif converted:
+        if converted:
             ours = TaylorConv.from_gcn(theirs)
         for name in names:
             for layer in (theirs, ours):
@@ -64,12 +63,16 @@ def test_a_models_reach_follows_its_layers():
     model = TaylorGCN(3, 4, 2)
     model.convs[0].matrix = 'pagerank'
     assert model.num_hops == get_num_hops(model) == 132
+    model = TaylorNet(3, 4, 2, K=1)
+    model.output_filter.matrix = 'pagerank'
+    assert model.num_hops == get_num_hops(model) == 132
 
 
 def test_another_aggregation_is_used():
     x, edge_index, weight = awkward_graph()
     theirs, ours = twins(normalize=False)
     theirs.aggr_module = ours.aggr_module = MaxAggregation()
+    ours.normalize = False
     assert_near(ours(x, edge_index, weight), theirs(x, edge_index, weight))
 
 
@@ -81,3 +84,12 @@ def test_the_scale_can_be_assigned():
         layer.shift_scale = 0
     with torch.no_grad(), pytest.raises(RuntimeError, match='Assign'):
         layer.shift_scale.fill_(1)
+
+
+def test_a_learned_matrix_is_not_dropped():
+    matrix = RandomWalkMatrix()
+    matrix.gain = torch.nn.Parameter(torch.ones(1))
+    layer = TaylorConv(3, 4, matrix=matrix)
+    with pytest.raises(ValueError, match='lose the parameters'):
+        layer.normalize = False
+    assert layer.normalize

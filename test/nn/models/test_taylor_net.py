@@ -66,12 +66,14 @@ def test_format_1_that_never_trained_measures_its_columns():
 
 
 @pytest.mark.parametrize('name', ['in_channels', 'hidden_channels',
-                                  'out_channels', 'K', 'num_hops'])
+                                  'out_channels', 'K'])
 def test_a_size_refuses_a_write(name):
     model = TaylorNet(3, 5, 4)
     setattr(model, name, getattr(model, name))
     with pytest.raises(AttributeError, match=f"'{name}' is fixed"):
         setattr(model, name, 2)
+    with pytest.raises(AttributeError):
+        model.num_hops = 2
 
 
 @pytest.mark.parametrize('name', ['hidden_filter', 'output_filter'])

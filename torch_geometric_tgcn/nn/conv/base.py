@@ -16,7 +16,7 @@ from ...powers import Powers, Rows
 from ...signals import along_nodes
 from ..computed import read_only
 from . import messages, options, state
-from .formula import Formula, linears, rounded
+from .formula import Formula, check_parts, linears, rounded
 from .precomputed import precomputed_output
 from .scripted import AnyOperator, Scriptable
 from .shift import checked_scale, checked_shift, select_nodes
@@ -57,12 +57,15 @@ class TaylorLayer(Scriptable):
 
     Attributes:
         num_hops (int): How far a node's output reaches into the graph.
+        full_precision (tuple): Names the tensors that, like the shift, stay in
+            float32 when the layer has 16 bits.
     """
     __jit_unused_properties__ = [  # noqa: RUF012
         'alpha', 'beta', 'shift_scale', 'explain', 'decomposed_layers'
     ]
 
     node_dim: int
+    full_precision: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -100,6 +103,8 @@ class TaylorLayer(Scriptable):
             train: If :obj:`False`, the shift stays fixed.
             num_nodes: The number of values of :obj:`"beta"`.
         """
+        if name not in ('alpha', 'beta'):
+            raise ValueError(f"The shift is 'alpha' or 'beta' (got {name!r})")
         count = 1 if num_nodes is None else check_count('num_nodes', num_nodes)
         self._raw_name, self._per_node = f'raw_{name}', num_nodes is not None
         self._initial_shift = checked_shift(name, value, count).tolist()
@@ -112,6 +117,7 @@ class TaylorLayer(Scriptable):
 
     def reset_parameters(self) -> None:
         """Resets all learnable parameters, the shift included."""
+        check_parts(self)
         super().reset_parameters()
         self._source.holder.recent.clear()
         self._scale = self._initial_scale

@@ -94,6 +94,18 @@ def linears(layer: Any) -> list[Any]:
     return list(getattr(layer, 'lins', [])) if lin is None else [lin]
 
 
+def check_parts(layer: Any) -> None:
+    """Raises unless the layer's parts state one formula."""
+    name = type(layer).__name__
+    if not hasattr(layer, '_raw_name'):
+        raise ValueError(f"'{name}' has no shift. Call 'register_shift' "
+                         f"before 'reset_parameters'")
+    if hasattr(layer, 'lins') and (hasattr(layer, 'lin')
+                                   or len(layer.lins) != layer.order + 1):
+        raise ValueError(f"'{name}' needs either 'lin', or 'lins' with K + 1 "
+                         f"= {layer.order + 1} maps")
+
+
 def is_linear(lin: Any) -> bool:
     """Whether it surely commutes with P, and acts on each row alone."""
     return (type(lin).forward in (SparseInputLinear.forward, Linear.forward,
@@ -103,7 +115,8 @@ def is_linear(lin: Any) -> bool:
 
 
 def replaces_a_step(layer: Any) -> bool:
-    return (messages.replaces(layer, 'forward', 'operator', 'convolve')
+    return (messages.replaces(layer, 'forward', 'operator', 'shift',
+                              'convolve')
             or messages.are_replaced(layer))
 
 

@@ -23,7 +23,7 @@ def from_gcn(cls: Any, conv: GCNConv, share: bool, **kwargs: Any) -> Any:
     if not is_lazy(weight):
         layer.lin.weight = weight if share else copy.deepcopy(weight)
     layer.bias = conv.bias if share else copy.deepcopy(conv.bias)
-    layer.gcnconv_loops = bool(conv.add_self_loops)
+    layer.improved, layer.gcnconv_loops = conv.improved, True
     return layer
 
 

@@ -1,4 +1,4 @@
-"""Makes PyG count more than one hop for a layer."""
+"""Tells PyG's explainers a layer's hops and width."""
 from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
@@ -39,3 +39,12 @@ class FurtherHops(MessagePassing):
     def train(self, mode: bool = True) -> 'FurtherHops':
         self.__dict__.pop('explain_message', None)
         return super().train(mode)
+
+
+class LastWidth:
+    """The width of the last call, for a layer that takes any.
+
+    GraphMask asks each layer for one. Unlike a property, it can be assigned.
+    """
+    def __get__(self, layer: Any, owner: type) -> Any:
+        return self if layer is None else layer._source.width

@@ -2,6 +2,7 @@
 from typing import Any
 
 import torch
+from torch_geometric.nn import SumAggregation
 
 from ...kernels.pagerank import solver_steps
 from ...matrices import (
@@ -51,6 +52,9 @@ def assign(layer: Any, name: str, value: Any) -> bool:
         if name != 'normalize' and wanted[name] != known[name]:
             matrix = with_loops_set(matrix, wanted['improved'],
                                     wanted['add_self_loops'])
+        if not wanted['normalize'] and matrix.state_dict():
+            raise ValueError(f"With 'normalize=False', the layer would lose "
+                             f"the parameters of {matrix}. Build a new layer")
         known[name] = wanted[name]
         _use(layer, matrix, layer.normalize)
     else:
@@ -78,7 +82,8 @@ def _use(layer: Any, chosen: RepresentingMatrix, normalize: bool) -> None:
     vars(layer).update(normalize=normalize, _chosen=(chosen, ),
                        _source=Source(matrix))
     _, layer._teleport = sparse_part(matrix)
-    layer.aggr_module = MessageSum(is_iterated=layer._teleport > 0)
+    if type(layer.aggr_module) in (SumAggregation, MessageSum):
+        layer.aggr_module = MessageSum(is_iterated=layer._teleport > 0)
     layer.num_hops = layer.order * (len(solver_steps(layer._teleport, False))
                                     if layer._teleport else 1)
     layer._further_hops = (FurtherHops(layer.num_hops - 1)

@@ -59,10 +59,10 @@ def _check_rounding(binomials: Tensor, stack: Tensor, shifted: Tensor,
                     theta: OptTensor) -> None:
     """The powers are rounded, and the binomials magnify that."""
     sizes, results = (part.abs().amax(dim=1) for part in (stack, shifted))
-    gains = 1 if theta is None else theta.abs().reshape(len(stack), -1)
-    error = torch.finfo(stack.dtype).eps * (gains *
-                                            (binomials.abs() @ sizes)).sum(0)
-    size = (gains * results.maximum(sizes[0])).sum(dim=0)
+    gains = sizes.new_ones(len(stack)) if theta is None else theta.abs()
+    gains = gains.to(sizes.dtype).t()
+    error = torch.finfo(stack.dtype).eps * gains @ binomials.abs() @ sizes
+    size = gains @ results.maximum(sizes[0])
     require(
         (error.isfinite() & (error <= MAX_ROUNDING * size)).all()
         | binomials[1].isnan().any(),

@@ -55,11 +55,10 @@ def keep_filter_precise(layer: Any, convert: Conversion) -> Conversion:
     layer._source.holder.recent.clear()
     layer._dtype = convert(torch.empty(0, dtype=layer._dtype,
                                        device='cpu')).dtype
-    tensors = [*layer.named_parameters(recurse=False),
-               *layer.named_buffers(recurse=False)]
-    kept = {id(part) for name, tensor in tensors
-            for part in (tensor, tensor.grad if tensor.is_leaf else None)
-            if name == layer._raw_name or 'theta' in name.split('_')}
+    tensors = [getattr(layer, name)
+               for name in (layer._raw_name, *layer.full_precision)]
+    kept = {id(part) for tensor in tensors
+            for part in (tensor, tensor.grad if tensor.is_leaf else None)}
 
     def convert_precisely(tensor: Tensor) -> Tensor:
         out = convert(tensor)

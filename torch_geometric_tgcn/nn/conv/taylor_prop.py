@@ -10,6 +10,7 @@ from ... import series
 from ...matrices import LaplacianMatrix, RepresentingMatrix, resolve_matrix
 from .base import TaylorLayer
 from .formula import check_order
+from .hops import LastWidth
 from .shift import real_values
 from .state import empty_filter
 
@@ -44,9 +45,8 @@ class TaylorProp(TaylorLayer):
           :obj:`n_id` as for :class:`NodeTaylorConv`
         - **output:** features :math:`(*, N, F)`
     """
-    __jit_unused_properties__ = [  # noqa: RUF012
-        *TaylorLayer.__jit_unused_properties__, 'in_channels', 'out_channels'
-    ]
+    full_precision: tuple[str, ...] = ('theta', )
+    in_channels = out_channels = LastWidth()
 
     theta: Tensor
 
@@ -157,13 +157,6 @@ class TaylorProp(TaylorLayer):
                              "layer lacks. Drop it, or set 'num_nodes'")
         P = self.operator(x, edge_index, edge_weight)
         return self.convolve(P.shifted(self.shift(x, n_id)), x)
-
-    @property
-    def in_channels(self) -> int:
-        """The width of the last call, for which GraphMask asks."""
-        return self._source.width
-
-    out_channels = in_channels
 
 
 def pagerank_theta(K: int, teleport: float) -> Tensor:

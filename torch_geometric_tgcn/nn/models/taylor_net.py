@@ -19,7 +19,7 @@ from .feature_scale import FeatureScale
 HIDDEN_GAIN, HIDDEN_STEP = 1.5, 1.5
 OUTPUT_GAIN, OUTPUT_STEP = 0.25, 0.15
 
-SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'K', 'num_hops')
+SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'K')
 USE_RAW_THETA = ("'theta' is computed as 'theta_start + theta_scale * "
                  "raw_theta', so a write would be lost. Write to 'raw_theta' "
                  "or 'theta_start'")
@@ -34,6 +34,8 @@ class LearnedFilter(TaylorProp):
     __jit_unused_properties__ = [  # noqa: RUF012
         *TaylorProp.__jit_unused_properties__, 'theta'
     ]
+
+    full_precision = ('raw_theta', 'theta_start', 'theta_scale')
 
     theta_start: Tensor
     theta_scale: Tensor
@@ -114,6 +116,8 @@ class TaylorNet(torch.nn.Module):
     Shapes:
         As for :class:`TaylorConv`.
     """
+    __jit_unused_properties__ = ['num_hops']  # noqa: RUF012
+
     def __init__(
         self,
         in_channels: int,
@@ -157,8 +161,10 @@ class TaylorNet(torch.nn.Module):
         self.output_filter = LearnedFilter(
             OUTPUT_GAIN * pagerank_theta(K, teleport),
             OUTPUT_STEP * theta_scale, **kwargs)
-        self.num_hops = (self.hidden_filter.num_hops +
-                         self.output_filter.num_hops)
+
+    @property
+    def num_hops(self) -> int:
+        return self.hidden_filter.num_hops + self.output_filter.num_hops
 
     def reset_parameters(self) -> None:
         """Resets all learnable parameters, and forgets the features' units."""
