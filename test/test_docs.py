@@ -12,12 +12,14 @@ PAGES = [page for page in [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
 
 
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
-def test_snippets_run(page):
+def test_snippets_run(page, tmp_path):
     code = '\n'.join(SNIPPET.findall(page.read_text(encoding='utf-8')))
     for word, extra in [('graphgym', 'yacs'), ('plot_', 'matplotlib')]:
         if word in code:
             pytest.importorskip(extra)
-    exec(compile(code, str(page), 'exec'), {'__name__': '__main__'})
+    script = tmp_path / f'{page.stem}.py'
+    script.write_text(code, encoding='utf-8')
+    runpy.run_path(str(script), run_name='__main__')
 
 
 @pytest.mark.parametrize('name, output', [

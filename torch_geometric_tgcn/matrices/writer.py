@@ -27,6 +27,8 @@ def write_matrix(data: Data, matrix: torch.nn.Module) -> Data:
     if holds_matrix(data):
         raise _second_normalisation(name, "Apply one matrix transform only")
     refuse_unclear_weights(data, name)
+    if 'powers' in data:  # This compares them while the graph is still there.
+        data.powers = data.powers
 
     num_nodes = data.num_nodes
     if 'num_nodes' not in data and not data.node_attrs():
@@ -122,8 +124,7 @@ def graph_of(data: Data, reader: str) -> tuple[Adj, OptTensor]:
     if data.x is None or (data.edge_index is None and 'adj_t' not in data):
         raise ValueError(f"{reader} needs 'data.x', and a graph as "
                          f"'data.edge_index' or 'data.adj_t'")
-    if 'adj_t' not in data:
-        refuse_unclear_weights(data, reader)
+    refuse_unclear_weights(data, reader)
     return stored_graph(data)
 
 

@@ -191,7 +191,7 @@ def _powers_of(data: Data) -> Any:
     if 'powers' not in data:
         raise AttributeError('powers')
     powers = data['powers']
-    if not isinstance(powers, Powers):
+    if not isinstance(powers, Powers) or isinstance(powers._change, Edited):
         return powers
     change = find_change(data, powers._table, powers.matrix == GIVEN_WEIGHTS,
                          powers.flow)

@@ -82,8 +82,10 @@ def test_the_scale_can_be_assigned():
     assert layer.alpha == 4
     with pytest.raises(ValueError, match='positive'):
         layer.shift_scale = 0
-    with torch.no_grad(), pytest.raises(RuntimeError, match='Assign'):
-        layer.shift_scale.fill_(1)
+    layer.state_dict()['shift_scale'].fill_(1)  # As a load in place does.
+    assert layer.alpha == 2
+    with pytest.raises(AttributeError, match='fixed'):
+        layer.aggr = 'mean'
 
 
 def test_a_learned_matrix_is_not_dropped():

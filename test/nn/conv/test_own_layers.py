@@ -73,6 +73,25 @@ def test_an_unclear_statement_is_refused(options, message):
         Own(3, 4, **{'parts': ['lins'], **options})
 
 
+@pytest.mark.parametrize('parts, message', [
+    ({'lins': [Linear(3, 3)] * 2}, 'ModuleList'),
+    ({'in_channels': 3, 'out_channels': 4}, 'no weights'),
+    ({'theta': torch.ones(2)}, 'ignore'), ({'num_nodes': 6}, 'n_id'),
+    ({'coefficients': lambda: [1, 2]}, 'real tensor'),
+    ({'coefficients': lambda: torch.ones(2) * 1j}, 'real tensor'),
+    ({'coefficients': lambda: torch.ones(3)}, 'K . 1 = 2'),
+    ({'K': 2}, 'fixed')])
+def test_a_newcomers_mistake_is_named(parts, message):
+    layer = TaylorLayer(1)
+    layer.register_shift('beta' if 'num_nodes' in parts else 'alpha',
+                         num_nodes=parts.get('num_nodes'))
+    with pytest.raises((ValueError, TypeError, AttributeError), match=message):
+        for name, part in parts.items():
+            setattr(layer, name, part)
+        layer.reset_parameters()
+        layer(*awkward_graph())
+
+
 def test_a_shift_from_all_rows_is_not_taken_from_some():
     class Spread(Own):
         def shift(self, x, n_id=None, degree=None):

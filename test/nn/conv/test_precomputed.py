@@ -263,3 +263,14 @@ def test_bad_input_to_the_transform(data):
         PrecomputePowers(300, 'laplacian')(data)
     with pytest.raises(TypeError, match='data.powers'):
         make_layer('type1').forward_precomputed(data.x)
+
+
+def test_a_written_matrix_does_not_hide_an_edit(data):
+    data = PrecomputePowers(1)(data)
+    layer = make_layer('type1')
+    assert_near(layer.forward_precomputed(GCNMatrix()(data).powers),
+                on_graph(layer, data))
+    data.edge_index = torch.stack([data.edge_index[0].flip(0),
+                                   data.edge_index[1]])
+    with pytest.raises(ValueError, match='edges have changed'):
+        layer.forward_precomputed(GCNMatrix()(data).powers)

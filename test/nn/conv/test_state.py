@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch_geometric.data import Data
 
 import torch_geometric_tgcn as tgcn
 from reference import assert_near, awkward_graph, expected, make_layer
@@ -217,3 +218,15 @@ def test_buffers_may_be_rewritten_before_the_backward_pass(build):
     for buffer in model.buffers():
         buffer.copy_(buffer.clone())
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], wanted)
+
+
+@pytest.mark.parametrize('dtype', [torch.bfloat16, torch.float64])
+def test_an_assigned_checkpoint_has_a_precise_filter(dtype):
+    layer, (x, edge_index, _) = make_layer('prop'), awkward_graph()
+    layer.load_state_dict({key: value.to(dtype) for key, value in
+                           layer.state_dict().items()}, assign=True)
+    powers = tgcn.transforms.PrecomputePowers(2)(
+        Data(x=x, edge_index=edge_index)).powers
+    assert (layer.alpha.dtype == layer.theta.dtype ==
+            layer.forward_precomputed(powers).dtype ==
+            torch.promote_types(dtype, torch.float32))

@@ -118,5 +118,10 @@ def test_refusals(data):
         make_model(tgcn.AdaptiveTaylorConv, normalize=False).inference(data)
     with pytest.raises(ValueError, match='normalise again'):
         make_model().inference(GCNMatrix()(data))
+    unclear = Data(x=data.x, edge_index=data.edge_index,
+                   edge_attr=data.edge_weight)
+    for graph in (unclear, T.ToSparseTensor()(unclear)):
+        with pytest.raises(ValueError, match='edge_attr'):
+            make_model().inference(graph)
     with pytest.raises(ValueError, match='beta holds 9'):
         make_model(tgcn.NodeTaylorConv, num_nodes=9).inference(data)

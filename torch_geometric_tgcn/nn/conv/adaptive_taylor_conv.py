@@ -117,7 +117,7 @@ class AdaptiveTaylorConv(TaylorLayer):
         raw = self.raw_beta + torch.zeros_like(degree)
         if self.gate is not None:
             raw = raw + self.gate(x, degree)
-        return self._scale * raw.squeeze(-1)
+        return self.shift_scale * raw.squeeze(-1)
 
 
 @unless_traced

@@ -19,7 +19,7 @@ from . import messages, options, state
 from .formula import Formula, check_parts, linears, rounded
 from .precomputed import precomputed_output
 from .scripted import AnyOperator, Scriptable
-from .shift import checked_scale, checked_shift, select_nodes
+from .shift import checked_shift, select_nodes
 
 
 @converts_through(state.keep_filter_precise)
@@ -61,7 +61,7 @@ class TaylorLayer(Scriptable):
             float32 when the layer has 16 bits.
     """
     __jit_unused_properties__ = [  # noqa: RUF012
-        'alpha', 'beta', 'shift_scale', 'explain', 'decomposed_layers'
+        'alpha', 'beta', 'explain', 'decomposed_layers'
     ]
 
     node_dim: int
@@ -86,7 +86,8 @@ class TaylorLayer(Scriptable):
         options.choose_matrix(
             self, resolve_matrix(matrix, normalize, improved, add_self_loops),
             bool(normalize))
-        self._scale = self._initial_scale = checked_scale(shift_scale)
+        self.shift_scale = shift_scale  # It becomes a tensor.
+        self._initial_scale = float(shift_scale)
         self._dtype = torch.get_default_dtype()
         self.register_parameter('bias', None)
         self.register_state_dict_post_hook(state.save_options)
@@ -120,7 +121,7 @@ class TaylorLayer(Scriptable):
         check_parts(self)
         super().reset_parameters()
         self._source.holder.recent.clear()
-        self._scale = self._initial_scale
+        self.shift_scale = self._initial_scale
         self.set_shift(self._initial_shift)
         for module in (self.matrix, *linears(self)):
             reset(module)
@@ -202,33 +203,29 @@ class TaylorLayer(Scriptable):
         degrees.
         """
         if hasattr(self, 'raw_alpha'):
-            return self._scale * self.raw_alpha
+            return self.shift_scale * self.raw_alpha
         else:  # TorchScript compiles only the branch that applies.
             raw = select_nodes(self.raw_beta, x.size(self.node_dim), n_id)
-            return along_nodes(self._scale * raw, x, self.node_dim)
+            return along_nodes(self.shift_scale * raw, x, self.node_dim)
 
     def set_shift(self, value: Any) -> None:
         """Writes ``alpha`` or ``beta``: one value, or one for each node."""
         raw = getattr(self, self._raw_name)
         shift = checked_shift(self._raw_name[4:], value, raw.numel())
         with torch.no_grad():
-            raw.copy_(shift.to(raw.dtype) / self._scale)
+            raw.copy_(shift.to(raw.dtype) / self.shift_scale)
 
     @property
     def alpha(self) -> Tensor:
         """The scalar shift of the formula. Read-only."""
-        return read_only(self._scale * self.raw_alpha.squeeze(0),
+        return read_only((self.shift_scale * self.raw_alpha).squeeze(0),
                          options.USE_SET_SHIFT)
 
     @property
     def beta(self) -> Tensor:
         """The formula's shift for each node. Read-only."""
-        return read_only(self._scale * self.raw_beta, options.USE_SET_SHIFT)
-
-    @property
-    def shift_scale(self) -> Tensor:
-        return read_only(state.stored_number(self, self._scale),
-                         "Assign a number to 'shift_scale' to change it")
+        return read_only(self.shift_scale * self.raw_beta,
+                         options.USE_SET_SHIFT)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not options.assign(self, name, value):

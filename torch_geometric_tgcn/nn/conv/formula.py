@@ -1,6 +1,7 @@
 """A layer's formula, apart from the layer, and the orders to evaluate it in.
 """
 from collections.abc import Callable, Iterable
+from inspect import signature
 from typing import Any
 
 import torch
@@ -100,10 +101,25 @@ def check_parts(layer: Any) -> None:
     if not hasattr(layer, '_raw_name'):
         raise ValueError(f"'{name}' has no shift. Call 'register_shift' "
                          f"before 'reset_parameters'")
-    if hasattr(layer, 'lins') and (hasattr(layer, 'lin')
-                                   or len(layer.lins) != layer.order + 1):
-        raise ValueError(f"'{name}' needs either 'lin', or 'lins' with K + 1 "
-                         f"= {layer.order + 1} maps")
+    if messages.replaces(layer, 'forward'):
+        return
+    lins, known = getattr(layer, 'lins', None), vars(layer)
+    if lins is not None and (not isinstance(lins, torch.nn.ModuleList)
+                             or len(lins) != layer.order + 1
+                             or hasattr(layer, 'lin')):
+        raise ValueError(f"'{name}' needs either 'lin', or as 'lins' a "
+                         f"'ModuleList' of K + 1 = {layer.order + 1} maps")
+    if not linears(layer) and known.get('in_channels') != known.get(
+            'out_channels', known.get('in_channels')):
+        raise ValueError(f"'{name}' changes the width, but has no weights "
+                         f"named 'lin' or 'lins'")
+    if hasattr(layer, 'theta') and layer.coefficients() is None:
+        raise ValueError(f"'{name}' would ignore its 'theta'. Return it from "
+                         f"the method 'coefficients'")
+    if layer._per_node and 'n_id' not in signature(layer.forward).parameters:
+        raise ValueError(f"'{name}' has a shift for each node, but takes no "
+                         f"'n_id'. Derive it from 'NodeTaylorConv' or "
+                         f"'TaylorProp'")
 
 
 def is_linear(lin: Any) -> bool:
@@ -137,6 +153,8 @@ def rounded(out: Tensor, x: Tensor, bias: OptTensor) -> Tensor:
 
 @unless_traced
 def check_order(theta: Tensor, order: int) -> None:
+    if not isinstance(theta, Tensor) or theta.is_complex():
+        raise TypeError("'coefficients' must return a real tensor")
     if theta.dim() not in (1, 2) or theta.size(0) != order + 1:
         raise ValueError(f"'theta' has the shape {list(theta.shape)}. Pass "
                          f"K + 1 = {order + 1} values, or as many rows")

@@ -18,6 +18,8 @@ from .hops import FurtherHops
 from .messages import MessageSum
 from .shift import checked_scale
 
+FIXED = {'K': 'order', 'order': 'order', 'num_nodes': 'num_nodes',
+         'aggr': 'aggr'}
 USE_SET_SHIFT = ("'alpha' and 'beta' are computed on each read. Call "
                  "'set_shift(value)' to change them")
 
@@ -37,13 +39,13 @@ def assign(layer: Any, name: str, value: Any) -> bool:
     known = vars(layer)
     if name in ('alpha', 'beta'):
         raise AttributeError(USE_SET_SHIFT)
-    if name in ('K', 'order', 'num_nodes') and known.get(name, value) != value:
+    if name in FIXED and known.get(FIXED[name], value) != value:
         raise AttributeError(
             f"'{name}' is fixed once the layer is built. Build a new layer "
             f"with it, and load this one's 'state_dict'")
 
     if name == 'shift_scale':
-        known['_scale'] = checked_scale(value)
+        known[name] = checked_scale(value)
     elif name == 'matrix':
         choose_matrix(layer, resolve_matrix(value), True)
     elif name in ('normalize', 'improved', 'add_self_loops'):

@@ -18,10 +18,14 @@ def precomputed_output(layer: Any, powers: Powers, rows: Rows) -> Tensor:
     _check_layer(layer)
     _check_powers(layer, powers)
     n_id = powers.node_ids(rows)
-    device = getattr(layer, layer._raw_name).device
+    raw, lins = getattr(layer, layer._raw_name), linears(layer)
+    device, dtype = raw.device, raw.dtype
+    if lins:
+        dtype = next(lins[0].parameters()).dtype
+    elif dtype == torch.float32 and layer._dtype.itemsize == 2:
+        dtype = layer._dtype
     stack = powers.select(n_id, layer.order).to(device)
-    lins = linears(layer)
-    x = stack[0].to(next(lins[0].parameters()).dtype if lins else layer._dtype)
+    x = stack[0].to(dtype)
 
     formula = Formula.of(layer, x, lambda lin: lambda h: lin(h.to(x.dtype)))
     shift = layer.shift(x, n_id.to(device), powers.degree[n_id].to(device))
@@ -82,10 +86,10 @@ def _check_layer(layer: Any) -> None:
             "That changes nothing without self loops and 'improved'")
     if not is_its_formula(layer):
         raise ValueError(
-            f"'{type(layer).__name__}' replaces a step of the formula, or has "
-            f"a hook on itself, its messages or its weights. Precomputed "
-            f"powers would skip that or change its input, so call the layer "
-            f"on the graph")
+            f"'{type(layer).__name__}' replaces a step of the formula, has a "
+            f"hook, or has weights that are not a plain linear map without a "
+            f"bias. Precomputed powers would then give another output, so "
+            f"call the layer on the graph")
 
 
 def _check_powers(layer: Any, powers: Powers) -> None:

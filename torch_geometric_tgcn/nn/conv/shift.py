@@ -2,21 +2,24 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from ...compat import require, unless_traced
+from ...signals import working_dtype
 
 
-def checked_scale(scale: float | Tensor) -> float:
+def checked_scale(scale: float | Tensor) -> Tensor:
+    """A number on the CPU, which multiplies a tensor on any device."""
+    if isinstance(scale, Tensor):  # `functional_call` swaps in its own.
+        return scale
     if not 0 < scale < math.inf:
         raise ValueError(f"'shift_scale' must be positive and finite (got "
                          f"{scale}). To fix the shift, set 'train_alpha' or "
                          f"'train_beta' to False")
-    # A number is rounded, so that a checkpoint in float32 holds it exactly.
-    return float(scale if isinstance(scale, Tensor) else np.float32(scale))
+    return torch.tensor(scale, dtype=working_dtype(torch.empty(0)),
+                        device='cpu')
 
 
 def real_values(name: str, value: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """What a layer's checkpoint holds beside its tensors, and their precision.
 
-The options are no buffers, which Opacus refuses and DDP overwrites.
+``shift_scale`` is no buffer, as Opacus refuses those and DDP overwrites them.
 """
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...compat import Conversion
-from ...signals import working_dtype
+from ...signals import widen, working_dtype
 
 # It is in the metadata of a `state_dict`. Version 1 has none, and does not
 # tell a converted layer from a plain one.
@@ -17,26 +17,26 @@ VERSION_KEY, VERSION = 'taylor_layer_version', 2
 RULE_KEY = 'gcnconv_rule'
 
 
-def stored_number(layer: Any, value: float) -> Tensor:
-    return torch.tensor(value, dtype=getattr(layer, layer._raw_name).dtype,
-                        device='cpu')
-
-
 def save_options(layer: Any, state: dict[str, Any], prefix: str,
                  metadata: dict[str, Any]) -> None:
     metadata[VERSION_KEY] = VERSION
-    state[f'{prefix}shift_scale'] = stored_number(layer, layer._scale)
+    state[f'{prefix}shift_scale'] = layer.shift_scale
     if layer.gcnconv_loops:
-        state[prefix + RULE_KEY] = stored_number(layer, 1.0)
+        state[prefix + RULE_KEY] = torch.ones_like(layer.shift_scale)
 
 
 def load_options(layer: Any, state: dict[str, Any], prefix: str,
                  metadata: dict[str, Any], strict: bool, missing: list[str],
                  *_: Any) -> None:
     if f'{prefix}shift_scale' in state:
-        layer.shift_scale = state.pop(f'{prefix}shift_scale')
+        scale = state.pop(f'{prefix}shift_scale').detach()
+        if not scale.is_meta:
+            layer.shift_scale = widen(scale).to('cpu', copy=True)
     else:
         missing.append(f'{prefix}shift_scale')
+    for name in (layer._raw_name, *layer.full_precision):
+        if prefix + name in state:  # `assign=True` would keep 16 bits.
+            state[prefix + name] = widen(state[prefix + name])
     if prefix + RULE_KEY in state or VERSION_KEY in metadata:
         layer.gcnconv_loops = bool(state.pop(prefix + RULE_KEY, False))
 
@@ -53,8 +53,9 @@ def keep_filter_precise(layer: Any, convert: Conversion) -> Conversion:
     terms no longer cancel.
     """
     layer._source.holder.recent.clear()
-    layer._dtype = convert(torch.empty(0, dtype=layer._dtype,
-                                       device='cpu')).dtype
+    example = convert(torch.empty(0, dtype=layer._dtype, device='cpu'))
+    layer._dtype = example.dtype
+    layer.shift_scale = layer.shift_scale.to(working_dtype(example))
     tensors = [getattr(layer, name)
                for name in (layer._raw_name, *layer.full_precision)]
     kept = {id(part) for tensor in tensors
