@@ -6,7 +6,6 @@ from pretend_device import DEVICE, on_pretend_device, without_float64
 from reference import assert_near, awkward_graph, expected, make_layer
 from torch_geometric_tgcn import spectral
 from torch_geometric_tgcn.kernels import sparse
-from torch_geometric_tgcn.kernels.csr import Csr
 from torch_geometric_tgcn.transforms import PageRankMatrix
 
 
@@ -90,11 +89,3 @@ def test_no_kernel_gets_more_than_it_can_count(kind, monkeypatch):
              if event.name == f'aten::{name}']
     assert sizes
     assert all(size <= limit for size, limit in sizes)
-
-
-def test_unsorted_columns_avoid_the_library_on_a_cpu_too(monkeypatch):
-    monkeypatch.delattr(sparse, 'csr_tensor')
-    matrix = Csr.from_entries(torch.tensor([0, 0, 0]), torch.tensor([1, 0, 1]),
-                              torch.ones(3).double(), (2, 2))
-    assert sparse.multiply(matrix, torch.eye(2).double()).tolist() == [[1, 2],
-                                                                       [0, 0]]

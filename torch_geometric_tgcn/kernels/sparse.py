@@ -53,7 +53,7 @@ def entry_dots(pattern: Csr, left: Tensor, right: Tensor) -> Tensor:
 def dot(left: Tensor, right: Tensor) -> Tensor:
     """The sum of ``left * right``, with no temporary of their size."""
     left, right = left.reshape(-1), right.reshape(-1)
-    if left.size(0) <= MAX_DOT:
+    if left.numel() <= MAX_DOT:
         return torch.dot(left, right)
     return torch.stack(list(map(torch.dot, left.split(MAX_DOT),
                                 right.split(MAX_DOT)))).sum()
@@ -85,8 +85,9 @@ def _sparse_product(matrix: Csr, x: Tensor, in_runs: bool) -> Tensor:
     if matrix.col.numel() == 0 or x.numel() == 0:
         return x.new_zeros(matrix.shape[0], x.size(1))
     # On a CPU, `embedding_bag` is the faster kernel in float32 only.
-    has_library = x.is_cuda or (x.is_cpu and x.dtype == torch.float64)
-    if not (has_library and matrix.pattern.has_increasing_columns):
+    # MKL takes any columns, and cuSPARSE only increasing ones.
+    if not (x.dtype == torch.float64 if x.is_cpu else
+            x.is_cuda and matrix.pattern.has_increasing_columns):
         return _bag_product(matrix, x, in_runs)
     with torch.autocast(x.device.type, enabled=False):
         return csr_tensor(matrix.rowptr, matrix.col, matrix.value,

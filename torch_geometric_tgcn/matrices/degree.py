@@ -24,11 +24,14 @@ def row_sums(edge_index: Tensor, edge_weight: Tensor,
 
 
 def node_sums(node: Tensor, value: Tensor, num_nodes: int) -> Tensor:
+    return add_to_nodes(value.new_zeros(num_nodes), node, value)
+
+
+def add_to_nodes(start: Tensor, node: Tensor, value: Tensor) -> Tensor:
     if _is_short(value):
-        return value.new_zeros(num_nodes).scatter_add_(0, node, value)
-    terms = for_long_sums(value)
-    return terms.new_zeros(num_nodes).scatter_add(0, node,
-                                                  terms).to(value.dtype)
+        return start.scatter_add(0, node, value)
+    return for_long_sums(start).scatter_add(
+        0, node, for_long_sums(value)).to(value.dtype)
 
 
 @in_script(never)

@@ -71,7 +71,7 @@ def oriented(edge_index: Tensor, flow: str) -> Tensor:
 def fill_weights(edge_index: Tensor, edge_weight: OptTensor,
                  dtype: torch.dtype) -> Tensor:
     if edge_weight is None:
-        return torch.ones_like(edge_index[0], dtype=dtype)
+        return edge_index.new_ones([edge_index.size(1)], dtype=dtype)
     return edge_weight.to(dtype)
 
 

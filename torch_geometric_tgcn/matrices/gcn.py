@@ -2,7 +2,7 @@ from torch import Tensor
 
 from ..compat import may_hold_any
 from .base import RepresentingMatrix
-from .degree import inverse_sqrt, node_sums, scale_both_ends
+from .degree import add_to_nodes, inverse_sqrt, node_sums, scale_both_ends
 
 
 class GCNMatrix(RepresentingMatrix):
@@ -53,6 +53,6 @@ def gcn_weights(edge_index: Tensor, edge_weight: Tensor, num_nodes: int,
             counts = node_sums(target, is_loop.to(added.dtype), num_nodes)
             added = added.masked_fill(counts > 0, 0)
 
-    scale = inverse_sqrt(added + node_sums(target, edge_weight, num_nodes))
+    scale = inverse_sqrt(add_to_nodes(added, target, edge_weight))
     return (edge_index, scale_both_ends(source, target, edge_weight, scale),
             added * scale * scale)

@@ -46,12 +46,12 @@ class Holder:
             return matrix
 
         mark = hash((options, *map(_mark, contents)))
-        came_back = any(visit.mark == mark for visit in recent)
-        # What a new graph displaces is freed before its matrix is built.
-        self.recent[device] = recent = [
-            visit if came_back or visit.came_back else
-            Visit(visit.mark, None, False)
-            for visit in recent if visit.mark != mark][1 - MAX_RECENT:]
+        came_back = mark in [visit.mark for visit in recent]
+        recent = [v for v in recent if v.mark != mark][1 - MAX_RECENT:]
+        if not came_back:  # What it displaces is freed before it is built.
+            recent = [visit if visit.came_back or visit.matrix is None else
+                      Visit(visit.mark, None, False) for visit in recent]
+        self.recent[device] = recent
         if matrix is None:
             with torch.inference_mode(False), torch.no_grad():
                 matrix = build()
