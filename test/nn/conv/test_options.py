@@ -47,6 +47,7 @@ def test_other_matrices_keep_their_kind(kind):
     inputs, layer = awkward_graph(), make_layer(kind, matrix='pagerank')
     layer.improved = True
     layer.normalize = False
+    layer.matrix = layer.matrix  # As tools that walk the modules do.
     assert layer.num_hops == layer.order
     layer.normalize = True
     assert_near(layer(*inputs), expected(layer, *inputs, 'pagerank', loop=2))

@@ -47,7 +47,8 @@ def assign(layer: Any, name: str, value: Any) -> bool:
     if name == 'shift_scale':
         known[name] = checked_scale(value)
     elif name == 'matrix':
-        choose_matrix(layer, resolve_matrix(value), True)
+        if value is not layer.matrix:
+            choose_matrix(layer, resolve_matrix(value), True)
     elif name in ('normalize', 'improved', 'add_self_loops'):
         wanted = {**known, name: bool(value)}
         matrix, = layer._chosen
