@@ -46,8 +46,12 @@ class Csr:
         matrix = _compress(row, col, value, shape, diagonal, is_sorted(row))
         # PyG's usual order of edges gives the transpose with no sort.
         if is_sorted(col):
-            matrix._keep_transpose(
-                _compress(col, row, value, shape[::-1], diagonal, True))
+            matrix._is_own_transpose = (shape[0] == shape[1]
+                                        and torch.equal(matrix.col, row)
+                                        and torch.equal(matrix.value, value))
+            if not matrix._is_own_transpose:
+                matrix._transpose = _compress(col, row, value, shape[::-1],
+                                              diagonal, True)
         return matrix
 
     @property
@@ -89,21 +93,21 @@ class Csr:
         if self._transpose is None and not self._is_own_transpose:
             other = _compress(self.col, self.rows(), self.value,
                               self.shape[::-1], self.diagonal, False)
-            self._keep_transpose(other)
+            if self._equals(other):
+                self._is_own_transpose = True
+            else:
+                self._transpose = other
         return self._transpose or self
 
     def is_symmetric(self) -> bool:
         """May be false for a symmetric matrix whose rows are not sorted."""
         return self.side(transposed=True) is self
 
-    def _keep_transpose(self, other: 'Csr') -> None:
-        if (self.shape == other.shape
+    def _equals(self, other: 'Csr') -> bool:
+        return (self.shape == other.shape
                 and torch.equal(self.rowptr, other.rowptr)
                 and torch.equal(self.col, other.col)
-                and torch.equal(self.value, other.value)):
-            self._is_own_transpose = True
-        else:
-            self._transpose = other
+                and torch.equal(self.value, other.value))
 
 
 class FilledCsr(Csr):

@@ -1,0 +1,27 @@
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from torch_geometric_tgcn.kernels import sparse
+from torch_geometric_tgcn.kernels.csr import Csr
+
+ENTRY = st.tuples(st.integers(0, 2), st.integers(0, 2), st.integers(1, 2))
+
+
+@settings(max_examples=300)
+@given(st.lists(ENTRY, min_size=1, max_size=6), st.booleans(), st.booleans())
+@example([(1, 0, 1), (2, 1, 1), (0, 2, 1)], False, True)
+def test_both_sides_equal_the_dense_matrix(entries, mirrored, by_column):
+    if mirrored:
+        entries = entries + [(col, row, value) for row, col, value in entries]
+    if by_column:
+        entries = sorted(entries, key=lambda entry: (entry[1], entry[0]))
+    row, col, value = torch.tensor(entries).t()
+    wanted = torch.zeros(3, 3).index_put((row, col), value.float(), True)
+    matrix = Csr.from_entries(row, col, value.float(), (3, 3))
+    assert torch.equal(sparse.multiply(matrix, torch.eye(3)), wanted)
+    assert torch.equal(sparse.multiply(matrix.side(True), torch.eye(3)),
+                       wanted.T)
+    is_distinct = len({entry[:2] for entry in entries}) == len(entries)
+    if mirrored and by_column and is_distinct:
+        assert matrix.is_symmetric()
