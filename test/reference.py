@@ -156,14 +156,14 @@ def make_net(x, **options):
 
 
 def scaled_columns(x):
-    """What ``TaylorNet`` makes of a few dense columns that it trained on."""
+    """What ``TaylorNet`` makes of dense training columns with no wild cell."""
     columns = []
     for column in x.double().t():
         column = column - column.median()
         distance = column[column != 0].abs()
-        size = min(distance.quantile(0.9, interpolation='lower'),
-                   10 * distance.median())
-        columns.append((column / size).clamp(-2, 2))
+        size = max(distance.quantile(0.9, interpolation='lower'),
+                   distance.square().mean().sqrt())
+        columns.append(column / size)
     x = torch.stack(columns, dim=1)
     return x / x.square().sum(dim=1).mean().sqrt()
 

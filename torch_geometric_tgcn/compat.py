@@ -109,6 +109,10 @@ def edit_count(value: object) -> int:
     return 0
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def is_last_backward() -> bool:
     """Whether the running backward pass frees its graph."""
     return not torch._C._autograd._get_current_graph_task_keep_graph()

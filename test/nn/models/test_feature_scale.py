@@ -3,6 +3,7 @@ import copy
 
 import pytest
 import torch
+from torch.optim.swa_utils import AveragedModel
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
@@ -248,3 +249,97 @@ def test_a_batch_without_values_leaves_the_scale(rows):
     module(torch.zeros(rows, 150))
     assert_near(scaled(module.eval(), x), wanted)
     assert_near(wanted, x / x.square().sum(dim=1).mean().sqrt())
+
+
+@pytest.mark.parametrize('make', [words, lambda: beside(table(), years())])
+@pytest.mark.parametrize('way', ['moving', 'soup', 'torch'])
+def test_an_average_of_states_is_the_same_function(make, way):
+    """Each average takes in a module that has measured nothing."""
+    x = with_cells(make(), -9999)
+    module, mean = FeatureScale(x.size(1)), FeatureScale(x.size(1))
+    swa = AveragedModel(module, use_buffers=True)
+    swa.update_parameters(module)
+    for _ in range(3):
+        wanted = scaled(module, x)
+        swa.update_parameters(module)
+        state = module.state_dict()
+        mean.load_state_dict({
+            name: value.lerp(state[name], 0.01) if way == 'moving' else
+            torch.stack([value, state[name]]).mean(dim=0)
+            for name, value in mean.state_dict().items()})
+    mean = swa.module if way == 'torch' else mean
+    assert all(value.isfinite().all() for value in mean.buffers())
+    for training in (False, True, False):
+        assert_near(scaled(mean.train(training), x), wanted, 1e-4)
+
+
+@pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16])
+def test_sixteen_bits_round_no_measure(dtype):
+    x, module = 40.7 + table() / 20, FeatureScale(8)
+    wanted = scaled(module, x)
+    assert_near(scaled(module.to(dtype).float().eval(), x), wanted)
+
+
+@pytest.mark.parametrize('earlier', [1, 300])
+@pytest.mark.parametrize('rows', [N, 200])
+@pytest.mark.parametrize('unit, offset, steps', [
+    (5, 2000, 60), (1e-3, 0, 60), (1e6, 0, 60),
+    (torch.tensor([1e-3] + [1] * 7), 0, 330)])
+def test_features_in_other_units_are_forgotten(earlier, rows, unit, offset,
+                                               steps):
+    """After a dummy call, or before fine-tuning."""
+    x, module = table(), FeatureScale(8)
+    for _ in range(earlier):
+        module(torch.randn(N, 8))
+    moved = x * unit + offset
+    for _ in range(steps):
+        module(moved if rows == N else moved[torch.randperm(N)[:rows]])
+    out, wanted = scaled(module.eval(), moved), scaled_columns(x)
+    assert (out - wanted).norm() < 0.1 * wanted.norm()
+
+
+def test_a_stray_batch_is_left_out():
+    x, module = table(), FeatureScale(8)
+    for batch in (x, x.flip(0), 1e4 * x + 1e6):
+        module(batch)
+    out = module.eval()(x)[0]
+    assert_near(out / out.norm(), scaled_columns(x) / N**0.5)
+
+
+@pytest.mark.parametrize('reentrant', [False, True])
+@pytest.mark.parametrize('calls', [1, 3])
+def test_checkpointing_keeps_the_gradients_and_the_state(reentrant, calls):
+    model = TaylorNet(8, 4, 3, dropout=0, input_dropout=0)
+    twin = copy.deepcopy(model)
+    for step in range(3):
+        a, b = ((table() * (1 + step + i / 3) + i).requires_grad_(reentrant)
+                for i in range(2))
+        batches = [a, b, a][:calls]
+        sum(model(x, NO_EDGES).square().sum() for x in batches).backward()
+        sum(checkpoint(twin, x, NO_EDGES, use_reentrant=reentrant).square()
+            .sum() for x in batches).backward()
+        assert_near(twin.lin1.weight.grad, model.lin1.weight.grad)
+        torch.testing.assert_close(twin.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize('filled', [1.0, 0.3])
+def test_a_heavy_tail_is_kept_beside_a_wild_cell(filled):
+    x = torch.randn(3000, 4).exp() * (torch.rand(3000, 4) < filled)
+    x[0, 0] = 1e6
+    out = scaled(FeatureScale(4), x)
+    for pair in torch.stack([x[1:].t(), out[1:].t()], dim=1):
+        assert torch.corrcoef(pair)[0, 1] > 0.99
+    assert out[0, 0] < 3 * out[1:, 0].max()
+
+
+@pytest.mark.parametrize('share', [0.01, 0.15, 0.3])
+def test_many_wild_cells_do_not_drown_the_others(share):
+    x, is_wild = table(), torch.rand(N, 8) < share
+    out = scaled(FeatureScale(8), x.masked_fill(is_wild, -9999))
+    assert out[is_wild].abs().max() < 8 * out[~is_wild].std()
+
+
+def test_one_training_call_prepares_training_in_evaluation_mode():
+    x, module = table(), FeatureScale(8)
+    module(1000 * x)
+    assert_near(scaled(module.eval(), 1000 * x), scaled_columns(x))

@@ -267,3 +267,18 @@ def test_bad_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         TaylorNet(hidden_channels=5, out_channels=4,
                   **{'in_channels': 3, **options})
+
+
+@pytest.mark.parametrize('name', ['net.pt', 'net_format2.pt'])
+@pytest.mark.parametrize('in_channels', [2, -1])
+def test_a_checkpoint_without_lin1_serves_other_features(name, in_channels):
+    saved = torch.load(CHECKPOINTS / name)
+    state, (x, *graph) = saved['state_dict'], saved['inputs']
+    with pytest.raises(RuntimeError, match='size mismatch'):
+        TaylorNet(2, 5, 4, K=3).load_state_dict(state, strict=False)
+    del state['lin1.weight']
+    model = TaylorNet(in_channels, 5, 4, K=3, dropout=0, input_dropout=0)
+    model.load_state_dict(state, strict=False)
+    assert torch.equal(model.bias, state['bias'])
+    assert_near(model(x[:, :2], *graph),
+                expected_of_net(model, x[:, :2], *graph))

@@ -1,14 +1,16 @@
 """Measures the columns of features, and brings them to one unit.
 
-A *summary* has four rows with a value for each column: how many values are
-not zero, and the median, the spread and the magnitude of those. A *recipe* has
-three: a column becomes ``((x - centre) * factor).clamp(-bound, bound)``.
+A *summary* has five rows with a value for each column: the share of values
+that are not zero, and the median, the spread, the magnitude and the reach of
+those. The reach is the number of sizes at which to clip. A *recipe* has three:
+a column becomes ``((x - centre) / size).clamp(-bound, bound)``.
 
 TorchScript reads no global number, so the constants are default arguments.
 """
 import torch
 from torch import Tensor
 
+from ...compat import in_script
 from ...kernels.sparse import csr_tensor
 from ...matrices.checks import check_indices
 from ...signals import has_sparse_layout
@@ -19,105 +21,97 @@ def values_of(x: Tensor) -> Tensor:
 
 
 def summarize(x: Tensor, dtype: torch.dtype, max_values: int = 2**17,
-              min_rows: int = 1024) -> tuple[Tensor, int]:
-    """Returns the summary of a sample of rows, and the size of the sample."""
-    num_rows, width = x.size(0), x.size(1)
+              min_rows: int = 1024) -> Tensor:
+    """Returns the summary of a sample of rows."""
     num_values = max(int(values_of(x).count_nonzero()), 1)
-    wanted = max(num_rows * max_values // num_values, min_rows)
-    is_drawn = torch.full([num_rows], wanted >= num_rows, dtype=torch.bool,
-                          device=x.device)
-    # Steps of the golden ratio follow no period in the rows, and use no seed.
-    steps = torch.arange(min(wanted, num_rows), device=x.device) * 2654435769
-    is_drawn.index_fill_(0, steps % (1 << 32) * num_rows >> 32, 1)
-
-    if has_sparse_layout(x):
-        x = _as_coo(x)
-        keep = is_drawn[x.indices()[0]] & (x.values() != 0)
-        column, values = x.indices()[1][keep], x.values()[keep].to(dtype)
-    else:
-        x = x[is_drawn]
-        column, values = x.nonzero()[:, 1], x[x != 0].to(dtype)
-
-    values = values.clamp(-1e30, 1e30)  # Some files mark gaps with -3.4e38.
-    median = _quantiles(column, values, width)[0]
-    magnitude = _size(column, values, width)
-    distance = values - median[column]
-    spread = _size(column[distance != 0], distance[distance != 0], width)
+    wanted = max(len(x) * max_values // num_values, min_rows)
+    if wanted < len(x):
+        # Steps of the golden ratio follow no period in the rows, and no seed.
+        steps = torch.arange(wanted, device=x.device) * 2654435769 % (1 << 32)
+        x = _as_coo(x) if has_sparse_layout(x) else x
+        x = x.index_select(0, torch.unique(steps * len(x) >> 32))
+    x, width = _as_coo(x), x.size(1)
+    values = x.values().to(dtype).clamp(-1e30, 1e30)  # -3.4e38 marks gaps.
+    column, values = x.indices()[1][values != 0], values[values != 0]
+    count = column.bincount(minlength=width)
+    median = _quantile(_sorted(column, values)[1], count, count, 5)
+    magnitude, reach = _size(column, values, width)
+    offset = values - median[column]
+    spread, tail = _size(column[offset != 0], offset[offset != 0], width)
     # Only wild cells, among values that are otherwise equal, lie so far out.
     spread = spread.masked_fill(spread > 4 * magnitude, 0)
-    count = column.bincount(minlength=width).to(dtype)
-    return torch.stack([count, median, spread, magnitude]), int(is_drawn.sum())
+    share = count.to(dtype) / len(x)
+    return torch.stack([share, median, spread, magnitude,
+                        tail.where(_is_dense(share, spread), reach)])
 
 
-def pool(old: Tensor, new: Tensor) -> Tensor:
-    """The summary of two batches together, which may lie apart."""
-    count = old[0] + new[0]
-    share = (new[0] / count).nan_to_num()
-    _, median, spread, magnitude = torch.lerp(old, new, share).unbind()
-    # A normal variable's size is 1.6 standard deviations.
-    gap = 1.6 * (new[1] - old[1]) * (share * (1 - share)).sqrt()
-    return torch.stack([count, median, spread.hypot(gap), magnitude])
+def pool(history: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the usual summaries, and where the first is not usual."""
+    known = history[:, :4].clone()
+    known[:, 1:].masked_fill_(known[:, :1] == 0, float('nan'))
+    usual = known.nanmedian(dim=0)[0]
+    offset = known - usual
+    slack = 3 * known.minimum(usual)  # Sizes may differ by a factor of 4.
+    slack[:, 0], slack[:, 1] = 1, 2 * usual[2]
+    is_far = offset.abs() > slack + 6 * offset.abs().nanmedian(dim=0)[0]
+    offset = offset.masked_fill(is_far, float('nan'))
+    share, median, spread, magnitude = (usual + offset.nanmean(0)).unbind()
+    # Batches may lie apart. A normal variable's size is 1.6 deviations.
+    gap = (known[:, 1] - median).masked_fill(is_far[:, 1], float('nan'))
+    spread = spread.hypot(1.6 * gap.square().nanmean(0).sqrt())
+    summary = [share, median, spread, magnitude, history[:, 4].amax(0)]
+    return torch.stack(summary).nan_to_num(), is_far[0].any(0)
 
 
-def make_recipe(summary: Tensor, num_rows: Tensor, x: Tensor,
-                dense_share: float = 2 / 3, reach: float = 2.0,
+def make_recipe(summary: Tensor, x: Tensor, old_bound: Tensor,
                 min_words: int = 50, max_ratio: float = 16.0,
                 wild_ratio: float = 64.0) -> Tensor:
-    """Gives each column the same size, and clips it at ``reach`` sizes.
+    """Gives each column the same size, and clips it at its reach.
 
     A dense column that varies is centred first, and any other keeps its zeros.
     From ``min_words`` others, those are a bag of words, whose proportions
     carry meaning. The words then stay as they are and set the size.
     """
-    count, median, spread, magnitude = summary.unbind()
-    share = count / num_rows
-    is_dense = (share > dense_share) & (spread > 0)
-    unit = magnitude[~is_dense & (count > 0)].median()  # NaN without any.
+    share, median, spread, magnitude, reach = summary.unbind()
+    is_dense = _is_dense(share, spread)
+    unit = magnitude[~is_dense & (share > 0)].median()  # NaN without any.
     # A frequent word, or a pixel, has the others' unit and reaches down to 0.
     is_word = ~is_dense | ((share < 1) & (4 * spread > magnitude) &
                            ((magnitude / unit).log2().abs() < 1))
     has_words = int(is_word.sum()) >= min_words and bool(unit > 0)
     if has_words:
         is_dense = ~is_word
-    centre = median * is_dense
-    size = torch.where(is_dense, spread, magnitude)
+    centre, size = median * is_dense, spread.where(is_dense, magnitude)
     if not has_words:
-        return torch.stack([centre, 1 / size.masked_fill(size == 0, 1),
-                            torch.full_like(size, reach)])
+        return torch.stack([centre, size.masked_fill(size == 0, 1), reach])
 
     ratio = size / unit
     dominates = share * ratio.square() > share.sum() / 4
     is_word &= (ratio < max_ratio) & (ratio > 1 / max_ratio) & ~dominates
     is_word |= size == 0
-    factor = (1 / ratio).masked_fill(is_word, 1)
-    bound = (reach * unit).masked_fill(is_word, float('inf'))
-    seen = values_of(follow(torch.stack([centre, factor, bound]), x)).abs()
+    recipe = torch.stack([centre, ratio.masked_fill(is_word, 1),
+                          (reach * unit).masked_fill(is_word, float('inf'))])
+    seen = values_of(follow(recipe, x)).abs()
     largest = _largest(seen.masked_fill_(seen > wild_ratio * unit, 0))
-    largest = largest.maximum((size * factor).max())
-    return torch.stack([centre, factor, bound.minimum(reach * largest)])
+    # The words of earlier batches stay within the bound.
+    bound = old_bound.clamp(2 * largest.maximum((size / recipe[1]).max()),
+                            2 * wild_ratio * unit)
+    recipe[2] = bound.where(is_word, recipe[2])
+    return recipe
 
 
-def follow(recipe: Tensor, x: Tensor) -> Tensor:
-    """Returns the changed features, in the recipe's dtype."""
-    if has_sparse_layout(x):
-        return _follow_sparse(recipe, x)
-    centre, factor, bound = recipe.unbind()
-    x = (x - centre).mul_(factor)
+def _follow_dense(recipe: Tensor, x: Tensor) -> Tensor:
+    centre, size, bound = recipe.unbind()
+    x = (x - centre).div_(size)
     return x.clamp(-bound, bound) if x.requires_grad else x.clamp_min_(
         -bound).clamp_max_(bound)
 
 
-def changes(recipe: Tensor, x: Tensor) -> bool:
-    """Whether the recipe may change a value. Raises if one is not finite."""
-    largest = _largest(values_of(x).detach())
-    if not bool(largest.isfinite()):
-        _refuse(x)
-    return bool(((recipe[0] != 0) | (recipe[1] != 1) |
-                 (recipe[2] < largest)).any())
-
-
-@torch.jit.unused
-def _follow_sparse(recipe: Tensor, x: Tensor) -> Tensor:
+@in_script(_follow_dense)
+def follow(recipe: Tensor, x: Tensor) -> Tensor:
+    """Returns the changed features, in the recipe's dtype."""
+    if not has_sparse_layout(x):
+        return _follow_dense(recipe, x)
     is_csr = x.layout == torch.sparse_csr
     column = x.col_indices() if is_csr else x.indices()[1]
     is_centred = recipe[0] != 0
@@ -126,12 +120,26 @@ def _follow_sparse(recipe: Tensor, x: Tensor) -> Tensor:
         cells = torch.cartesian_prod(torch.arange(x.size(0), device=x.device),
                                      is_centred.nonzero()[:, 0]).t()
         zeros = _coo(cells, x.values().new_zeros(cells.size(1)), x.shape)
-        x = (_as_coo(x) + zeros).coalesce()
-        is_csr, column = False, x.indices()[1]
-    values = follow(recipe.index_select(1, column), x.values())
+        return follow(recipe, (_as_coo(x) + zeros).coalesce())
+    values = _follow_dense(recipe.index_select(1, column), x.values())
     if is_csr:
         return csr_tensor(x.crow_indices(), column, values, x.shape)
     return _coo(x.indices(), values, x.shape)
+
+
+def follow_if_needed(recipe: Tensor, x: Tensor) -> Tensor:
+    """Copies no features that stay the same. Raises if one is not finite."""
+    largest = _largest(values_of(x).detach())
+    if not bool(largest.isfinite()):
+        x = _as_coo(x if has_sparse_layout(x) else x.where(~x.isfinite(), 0.0))
+        cells = x.indices().t()[~x.values().isfinite()]
+        raise ValueError(
+            f"'x' is NaN or infinite at node {int(cells[0, -2])}, column "
+            f"{int(cells[0, -1])} ({len(cells)} such in all), which would "
+            f"spread through the graph. Fill in the column's median, say")
+    centre, size, bound = recipe.unbind()
+    changes = (centre != 0) | (size != 1) | (bound < largest)
+    return follow(recipe, x) if bool(changes.any()) else x
 
 
 def _coo(index: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
@@ -139,7 +147,11 @@ def _coo(index: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
                                    check_invariants=False)
 
 
-@torch.jit.unused
+def _to_sparse(x: Tensor) -> Tensor:
+    return x.to_sparse()
+
+
+@in_script(_to_sparse)
 def _as_coo(x: Tensor) -> Tensor:
     x = x.to_sparse_coo().coalesce()
     for index, size in zip(x.indices(), x.shape, strict=True):
@@ -148,37 +160,46 @@ def _as_coo(x: Tensor) -> Tensor:
 
 
 def _largest(values: Tensor) -> Tensor:
-    if values.numel() == 0:
-        return values.sum()
-    low, high = torch.aminmax(values)
+    low, high = torch.aminmax(values if values.numel() > 0 else values.sum())
     return high.maximum(-low)
 
 
-def _refuse(x: Tensor) -> None:
-    if has_sparse_layout(x):
-        x = _as_coo(x)
-        cells = x.indices().t()[~x.values().isfinite()]
-    else:
-        cells = (~x.isfinite()).nonzero()
-    raise ValueError(
-        f"'x' is NaN or infinite at node {int(cells[0, -2])}, column "
-        f"{int(cells[0, -1])} ({len(cells)} such in all), which would spread "
-        f"through the graph. Fill in a value, such as the column's median")
+def _is_dense(share: Tensor, spread: Tensor) -> Tensor:
+    return (share > 2 / 3) & (spread > 0)
 
 
-def _size(column: Tensor, values: Tensor, width: int) -> Tensor:
-    """The upper decile of the magnitudes, unless wild cells reach into it."""
-    median, decile = _quantiles(column, values.abs(), width)
-    return decile.minimum(10 * median)
+def _size(column: Tensor, values: Tensor, width: int,
+          max_reach: float = 64.0) -> tuple[Tensor, Tensor]:
+    """The size and the reach of each column's magnitudes.
 
-
-def _quantiles(column: Tensor, values: Tensor,
-               width: int) -> tuple[Tensor, Tensor]:
-    """Each column's median and upper decile, or 0 if it has no value."""
-    values, order = values.sort()
-    values = values[column[order].argsort(stable=True)]
-    values = torch.cat([values.new_zeros(1), values])
+    A tail has no wide gap. The cells beyond one are wild, and set no size.
+    """
+    column, values = _sorted(column, values.abs())
     count = column.bincount(minlength=width)
-    start = count.cumsum(0) - count + 1
-    return (values[(start + (count - 1) // 2) * (count > 0)],
-            values[(start + (count - 1) * 9 // 10) * (count > 0)])
+    floor = 10 * _quantile(values, count, count, 5)
+    is_gap = values > floor[column].maximum(3 * values.roll(1))
+    is_wild = values >= torch.full_like(floor, float('inf')).scatter_reduce(
+        0, column[is_gap], values[is_gap], 'amin')[column]
+    tame = count - column[is_wild].bincount(minlength=width)
+    decile = _quantile(values, count, tame, 9)
+    reach = (2 * _quantile(values, count, tame, 10) / decile).minimum(
+        (0.1 * count / (count - tame)).sqrt()  # Wild cells must not dominate.
+    ).nan_to_num().clamp(2, max_reach)
+    # Nor must a heavy tail: the size is at least the root mean square.
+    ratio = (values / decile[column]).minimum(reach[column])
+    energy = torch.zeros_like(floor).index_add_(0, column, ratio.square())
+    excess = (energy / count.clamp(min=1)).sqrt().clamp(min=1)
+    return decile * excess, reach / excess
+
+
+def _sorted(column: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    values, order = values.sort()
+    column, order = column[order].sort(stable=True)
+    return column, values[order]
+
+
+def _quantile(values: Tensor, count: Tensor, lowest: Tensor,
+              tenths: int) -> Tensor:
+    """Of each sorted column's ``lowest`` values, or 0 if it has none."""
+    place = count.cumsum(0) - count + 1 + (lowest - 1) * tenths // 10
+    return torch.cat([values.new_zeros(1), values])[place * (count > 0)]

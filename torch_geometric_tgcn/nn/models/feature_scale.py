@@ -1,88 +1,67 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric.typing import OptTensor
 
-from ...compat import is_eager, require
+from ... import compat
 from ...signals import check_signal, has_sparse_layout, working_dtype
-from .feature_columns import (
-    changes,
-    follow,
-    make_recipe,
-    pool,
-    summarize,
-    values_of,
-)
+from . import feature_columns as columns
+
+# For each module's `centre`: its last recipes, and the lengths that they gave.
+_CALLS = WeakIdKeyDictionary()
 
 
+class State(NamedTuple):
+    """The buffers. All start at 0, and are read relative to ``is_measured``,
+    so an average of models is right even if some of them never measured."""
+    centre: Tensor
+    size: Tensor
+    bound: Tensor
+    history: Tensor  # The summaries of the last batches measured, last first.
+    is_measured: Tensor
+    running_length: Tensor  # Format 1 has only this, and never measures.
+    known_length: Tensor  # Of a batch that fills the history, or 0.
+    num_batches: Tensor  # Each measurement winds it back.
+
+
+def _keep_precise(module: Any, convert: compat.Conversion) -> Any:
+    """In 16 bits, a centre such as a year is rounded, and a size overflows."""
+    def convert_precisely(tensor: Tensor) -> Tensor:
+        dtype = working_dtype(out := convert(tensor))
+        return out if out.dtype == dtype else tensor.to(out.device, dtype)
+
+    return convert_precisely
+
+
+@compat.converts_through(_keep_precise)
 class FeatureScale(torch.nn.Module):
     """Undoes the features' units and offsets, and clips wild cells.
 
     It returns the features, and the factor that gives their rows a root mean
     square length of 1. As in batch normalisation, training measures and
     evaluation uses what was measured. Until then, nothing changes.
-
-    Each number is kept as a mantissa and an integer exponent, so that
-    ``half()`` cannot make it overflow.
     """
-    # Seven rows: a recipe and a summary, as in `feature_columns`.
-    column_mantissa: Tensor
-    column_exponent: Tensor
-    # The running length, the length when the columns were measured, and the
-    # number of rows in the summary.
-    total_mantissa: Tensor
-    total_exponent: Tensor
-    # The number of training calls, or -1 if the columns stay as they are.
-    num_batches: Tensor
-
     def __init__(self, in_channels: int) -> None:
         super().__init__()
-        for name, value in _new_state(max(in_channels, 0)).items():
+        for name, value in _zeros(max(in_channels, 0), torch.empty(0)).items():
             self.register_buffer(name, value)
         self.register_load_state_dict_pre_hook(_prepare_checkpoint)
 
     def reset_parameters(self) -> None:
-        self.reset_columns(self.column_mantissa.size(1))
-        for buffer in (self.total_mantissa, self.total_exponent,
-                       self.num_batches):
+        for buffer in self.buffers():
             buffer.zero_()
 
-    def reset_columns(self, width: int) -> None:
-        for name, value in _new_state(width).items():
-            if name.startswith('column'):
-                self.get_buffer(name).resize_(value.shape).copy_(value)
-
-    @property
-    def running_length(self) -> Tensor:
-        return _read(self.total_mantissa, self.total_exponent)[0]
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        state = [self.column_mantissa, self.column_exponent,
-                 self.total_mantissa, self.total_exponent, self.num_batches]
-        has_values, stays_sparse = True, False
-        if not torch.jit.is_scripting():
-            self._check(x)
-            has_values = is_eager() and not x.is_meta
-            if has_values:
-                x = _in_a_known_layout(x)
-                stays_sparse = True
-            else:
-                x = x.to_dense() if has_sparse_layout(x) else x
-                require(x.isfinite(), "'x' holds NaN or an infinite value. "
-                        "Call the model uncompiled to see where")
-                if self.training:
-                    _observe_op(x.detach(), *state)
-        if has_sparse_layout(x) and not stays_sparse:  # In TorchScript.
-            x = x.to_dense()
-
-        if self.training and has_values:
-            out, length = _observe(x.detach() if x.requires_grad else x, state)
-            if x.requires_grad:
-                out = _changed(x, state)
-                length = _length(out)
-        else:
-            out = _changed(x, state, has_values)
-            length = _length(out) if self.training else self.running_length
+    def forward(self: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        state = State(self.centre, self.size, self.bound, self.history,
+                      self.is_measured, self.running_length, self.known_length,
+                      self.num_batches)
+        out, length = _changed(x, state, self.training)
+        if length is None:
+            weight = state.is_measured.masked_fill(state.is_measured == 0, 1)
+            length = (_length(out) if self.training else
+                      state.running_length / weight)
         scale = length.masked_fill(length == 0, 1).reciprocal()
         if x.dtype == working_dtype(x):
             return out.to(x.dtype), scale.to(x.dtype)
@@ -90,144 +69,146 @@ class FeatureScale(torch.nn.Module):
         out = out.to(scale.dtype) * scale
         return out.to(x.dtype), torch.ones_like(scale)
 
-    def _check(self, x: Tensor) -> None:
-        check_signal(x, node_dim=-2)
-        if x.is_complex():
-            raise ValueError("'TaylorNet' needs real features. Pass both "
-                             "parts: 'torch.view_as_real(x).flatten(-2)'")
-        width = self.column_mantissa.size(1)
-        if torch.jit.is_tracing():
-            return
-        if width == 0:
-            self.reset_columns(x.size(-1))
-        elif x.size(-1) != width:
-            raise ValueError(f"'x' has {x.size(-1)} features, but the model "
-                             f"takes {width}. Set 'in_channels' to match")
+
+def _zeros(width: int, like: Tensor) -> dict[str, Tensor]:
+    shapes = [(width, )] * 3 + [(8, 5, width)] + [()] * 4
+    return {name: like.new_zeros(shape, dtype=working_dtype(like))
+            for name, shape in zip(State._fields, shapes, strict=True)}
 
 
-def _new_state(width: int) -> dict[str, Tensor]:
-    columns = torch.zeros(7, width)
-    columns[1], columns[2] = 1, float('inf')
-    return {'column_mantissa': columns,
-            'column_exponent': torch.zeros(7, width, dtype=torch.int32),
-            'total_mantissa': torch.zeros(3),
-            'total_exponent': torch.zeros(3, dtype=torch.int32),
-            'num_batches': torch.tensor(0)}
+def _set_width(state: State, width: int) -> None:
+    for buffer in (state.centre, state.size, state.bound, state.history):
+        buffer.resize_(*buffer.shape[:-1], width).zero_()
 
 
-def _prepare_checkpoint(module: FeatureScale, state: dict[str, Tensor],
-                        prefix: str, *_: Any) -> None:
+def _prepare_checkpoint(module: Any, saved: dict[str, Tensor], prefix: str,
+                        *_: Any) -> None:
     """Migrates format 1, and gives a lazy module the checkpoint's width."""
-    width = module.column_mantissa.size(1)
-    length = state.pop(f'{prefix}running_length', None)
-    if length is not None:
-        new = {name: value.to(length if value.is_floating_point() else
-                              length.device)
-               for name, value in _new_state(width).items()}
-        _write(new['total_mantissa'][0], new['total_exponent'][0], length)
-        # Its weights were trained on the columns as they come.
-        new['num_batches'] -= int(length > 0)
-        state.update({prefix + name: value for name, value in new.items()})
-    elif (columns := state.get(f'{prefix}column_mantissa')) is not None:
-        if 0 in (width, columns.size(1)):  # One of the two is lazy.
-            module.reset_columns(columns.size(1))
+    width, centre = len(module.centre), saved.get(f'{prefix}centre')
+    if centre is not None and 0 in (width, len(centre)):
+        _set_width(State(*module.buffers()), len(centre))
+    elif centre is None and f'{prefix}running_length' in saved:
+        new = _zeros(width, length := saved[f'{prefix}running_length'])
+        new['running_length'] += length
+        saved.update({prefix + name: value for name, value in new.items()})
 
 
-def _in_a_known_layout(x: Tensor) -> Tensor:
-    """Dense, CSR without a gradient, or coalesced COO."""
-    if not has_sparse_layout(x):
-        return x
-    if x.dim() != 2 or x.dense_dim() > 0:
-        return x.to_dense()
-    if x.layout == torch.sparse_csr and not x.requires_grad:
-        return x
-    return x.to_sparse_coo().coalesce()
+@compat.unless_traced
+def _check(x: Tensor, state: State) -> None:
+    check_signal(x, node_dim=-2)
+    if x.is_complex():
+        raise ValueError("'TaylorNet' needs real features. Pass both parts: "
+                         "'torch.view_as_real(x).flatten(-2)'")
+    if (width := len(state.centre)) == 0:
+        _set_width(state, x.size(-1))
+    elif x.size(-1) != width:
+        raise ValueError(f"'x' has {x.size(-1)} features, but the model takes "
+                         f"{width}. Set 'in_channels' to match")
 
 
-def _observe(x: Tensor, state: list[Tensor],
-             first_batches: int = 16) -> tuple[Tensor, Tensor]:
-    """Learns from a batch, and returns it changed, and its length."""
-    out = _changed(x, state)
+def _recipe(state: State) -> Tensor:
+    weight = state.is_measured  # Without a measure, these are 0 / 0.
+    return torch.stack([(state.centre / weight).nan_to_num(),
+                        (state.size / weight).nan_to_num(1.0),
+                        (state.bound / weight).nan_to_num(float('inf'))])
+
+
+def _length(x: Tensor) -> Tensor:
+    num_rows = max(x.numel() // max(x.size(-1), 1), 1)
+    return torch.linalg.vector_norm(columns.values_of(x),
+                                    dtype=working_dtype(x)) / num_rows**0.5
+
+
+def _observe(x: Tensor, state: State, first_batches: int = 16,
+             period: int = 256) -> tuple[Tensor, Tensor, Tensor]:
+    """Learns from a batch. Returns it changed, its length and the recipe."""
+    recipe, running = _recipe(state), float(state.running_length)
+    out = columns.follow_if_needed(recipe, x)
     length = _length(out)
-    if bool(length == 0) and not bool(values_of(x).any()):
-        return out, length
+    if bool(length == 0) and not bool(columns.values_of(x).any()):
+        return out, length, recipe
 
-    # Measuring costs a few steps' time. So it skips a graph that comes again,
-    # and thins out while the batches resemble each other.
-    running, measured, num_rows = _read(state[2], state[3]).unbind()
-    seen, growth = int(state[4]), float(length / measured)
-    has_moved = seen >= first_batches and not 2 / 3 < growth < 3 / 2
-    is_due = 0 < seen < first_batches or seen & (seen - 1) == 0
-    if seen == 0 or has_moved or (is_due and abs(growth - 1) > 1e-5):
-        num_rows = _measure(x, state, num_rows, 0.85 if has_moved else 1.0)
-        out = _changed(x, state)
+    # Measuring costs a few steps' time, so most batches go without.
+    weight, seen = float(state.is_measured), int(state.num_batches)
+    is_first = running == 0 or 0 < weight < 1  # An average starts afresh too.
+    is_due = (not first_batches <= seen < first_batches + period
+              or not 2 / 3 * running < float(length) < 3 / 2 * running)
+    if is_first or (weight > 0 and is_due and length != state.known_length):
+        rows = x if x.dim() == 2 else x.flatten(0, -2)
+        summary = columns.summarize(rows, recipe.dtype)
+        past = summary.expand_as(state.history) if is_first else state.history
+        state.history.copy_(torch.cat([summary[None], past[:-1]]))
+        pooled, is_far = columns.pool(state.history)
+        recipe = columns.make_recipe(pooled, rows, state.bound)
+        for i, buffer in enumerate([state.centre, state.size, state.bound]):
+            buffer.copy_(recipe[i])
+        out = columns.follow_if_needed(recipe, x)
         length = _length(out)
-        measured = _mean(measured, length, max(1 / (seen + 1), 0.01))
-    _write(state[2], state[3],
-           torch.stack([_mean(running, length, 0.1), measured, num_rows]))
-    state[4].add_(int(seen >= 0))
-    return out, length
+        state.is_measured.fill_(1)
+        state.known_length.copy_(length * (state.history == summary).all())
+        # Other units are measured batch by batch, until they are the usual.
+        is_new = bool((is_far & (summary[0] * len(rows) >= 16)).any())
+        seen = min(seen, first_batches - 1 - len(past) // 2 * int(is_new))
+    state.num_batches.fill_(seen + 1)
+    if 0 < float(length) < float('inf'):
+        state.running_length.lerp_(length.to(recipe.dtype),
+                                   1.0 if is_first else 0.1)
+    return out, length, recipe
 
 
-def _measure(x: Tensor, state: list[Tensor], num_rows: Tensor,
-             past_weight: float) -> Tensor:
-    """Adds a batch to the summary, and returns the rows that it then has."""
-    x = x if x.dim() == 2 else x.flatten(0, -2)
-    old = _read(state[0], state[1])
-    old[3] *= past_weight
-    summary, num_new = summarize(x, old.dtype)
-    summary = pool(old[3:], summary)
-    num_rows = past_weight * num_rows + num_new
-    recipe = make_recipe(summary, num_rows, x)
-    # The words of earlier batches stay within the bounds.
-    recipe[2] = recipe[2].maximum(old[2].nan_to_num(posinf=0.0))
-    _write(state[0], state[1], torch.cat([recipe, summary]))
-    return num_rows
+def _scripted(x: Tensor, state: State,
+              training: bool) -> tuple[Tensor, OptTensor]:
+    x = x.to_dense()
+    recipe = _observe(x.detach(), state)[2] if training else _recipe(state)
+    return columns.follow_if_needed(recipe, x), None
 
 
-def _changed(x: Tensor, state: list[Tensor],
-             has_values: bool = True) -> Tensor:
-    recipe = _read(state[0][:3], state[1][:3])
-    return x if has_values and not changes(recipe, x) else follow(recipe, x)
+@compat.in_script(_scripted)
+def _changed(x: Tensor, state: State,
+             training: bool) -> tuple[Tensor, OptTensor]:
+    """Returns the changed features, and their length if it is at hand."""
+    _check(x, state)
+    if has_sparse_layout(x):
+        if not compat.has_values(x) or x.dim() != 2 or x.dense_dim() > 0:
+            x = x.to_dense()
+        elif x.layout != torch.sparse_csr or x.requires_grad:
+            x = x.to_sparse_coo().coalesce()
+    if not compat.has_values(x):
+        compat.require(x.isfinite(), "'x' holds NaN or an infinite value. "
+                       "Call the model uncompiled to see where")
+        if training:
+            _observe_op(x.detach(), list(state))
+        return columns.follow(_recipe(state), x), None
+
+    calls = _CALLS.setdefault(state.centre, [])
+    values = x.detach() if x.requires_grad else x
+    if training and not compat.is_in_backward():
+        out, length, recipe = _observe(values, state)
+        calls[:] = [(recipe, length), *calls[:15]]
+        if not x.requires_grad:
+            return out, length
+    elif training:  # Activation checkpointing repeats a call. Find which.
+        for i, (recipe, length) in enumerate(calls):
+            out = columns.follow_if_needed(recipe, values)
+            if _length(out).to(length).isclose(length, 1e-6, 0):
+                calls.append(calls.pop(i))  # Its batch may have come before.
+                return columns.follow_if_needed(recipe, x), None
+    return columns.follow_if_needed(_recipe(state), x), None
 
 
 # Hides the branches on values from `torch.compile`, and lets the buffers be
 # written under `torch.func`.
 @torch.library.custom_op('torch_geometric_tgcn::observe_features',
-                         mutates_args=('a', 'b', 'c', 'd', 'e'))
-def _observe_op(x: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor,
-                e: Tensor) -> None:
-    _observe(x, [a, b, c, d, e])
+                         mutates_args=['state'])
+def _observe_op(x: Tensor, state: list[Tensor]) -> None:
+    _observe(x, State(*state))
 
 
 @_observe_op.register_vmap
-def _(info: Any, dims: tuple, *inputs: Tensor) -> tuple[None, None]:
-    if dims[1] is None:  # One model sees all the inputs.
-        _observe_op(inputs[0].movedim(dims[0], 0), *inputs[1:])
-    else:
-        for i in range(info.batch_size):
-            _observe_op(*(tensor if dim is None else tensor.select(dim, i)
-                          for tensor, dim in zip(inputs, dims, strict=True)))
+def _(info: Any, dims: tuple, x: Tensor, state: list[Tensor]) -> tuple:
+    if dims[1][0] is None:  # One model sees all the inputs.
+        return _observe_op(x.movedim(dims[0], 0), state), None
+    for i in range(info.batch_size):
+        own = [part.select(dims[1][j], i) for j, part in enumerate(state)]
+        _observe_op(x if dims[0] is None else x.select(dims[0], i), own)
     return None, None
-
-
-def _length(x: Tensor) -> Tensor:
-    num_rows = max(x.numel() // max(x.size(-1), 1), 1)
-    return torch.linalg.vector_norm(values_of(x),
-                                    dtype=working_dtype(x)) / num_rows**0.5
-
-
-def _mean(known: Tensor, new: Tensor, weight: float) -> Tensor:
-    new = new.to(known.dtype)
-    mean = torch.where(known > 0, torch.lerp(known, new, weight), new)
-    return torch.where(new.isfinite(), mean, known)
-
-
-def _read(mantissa: Tensor, exponent: Tensor) -> Tensor:
-    return mantissa * 2**exponent.to(working_dtype(mantissa))
-
-
-def _write(mantissa: Tensor, exponent: Tensor, values: Tensor) -> None:
-    fraction, power = torch.frexp(values)
-    mantissa.copy_(fraction)
-    exponent.copy_(power)

@@ -12,7 +12,7 @@ from ..conv.state import empty_filter
 from ..conv.taylor_prop import TaylorProp, pagerank_theta
 from ..dropout import Dropout
 from ..linear import SparseInputLinear, check_in_channels
-from .feature_scale import FeatureScale
+from .feature_scale import FeatureScale, State
 
 # Each filter's initial gain, and the scale of its steps. They were chosen on
 # validation nodes, for Adam at 0.01 with a weight decay of 5e-4.
@@ -161,6 +161,7 @@ class TaylorNet(torch.nn.Module):
         self.output_filter = LearnedFilter(
             OUTPUT_GAIN * pagerank_theta(K, teleport),
             OUTPUT_STEP * theta_scale, **kwargs)
+        self.register_load_state_dict_pre_hook(_drop_foreign_columns)
 
     @property
     def num_hops(self) -> int:
@@ -191,3 +192,13 @@ class TaylorNet(torch.nn.Module):
     def __repr__(self) -> str:
         return (f'{self.__class__.__name__}({self.in_channels}, '
                 f'{self.hidden_channels}, {self.out_channels}, K={self.K})')
+
+
+def _drop_foreign_columns(model: Any, saved: dict[str, Tensor], prefix: str,
+                          *_: Any) -> None:
+    """Without ``lin1``, the measures of other features stay behind too."""
+    centre = saved.get(f'{prefix}feature_scale.centre')
+    if (centre is None or centre.shape != model.feature_scale.centre.shape
+        ) and not any(key.startswith(f'{prefix}lin1.') for key in saved):
+        for name in State._fields:
+            saved.pop(f'{prefix}feature_scale.{name}', None)
