@@ -31,7 +31,8 @@ if __name__ == '__main__':
             torch.save({'state_dict': layer.state_dict(), 'inputs': inputs,
                         'output': expected(layer, *inputs).detach()}, file)
 
-    file = Path(__file__).with_name('net_format2.pt')  # `net.pt` has format 1.
+    # `net.pt` and `net_unmeasured.pt` have format 1.
+    file = Path(__file__).with_name('net_format2.pt')
     if not file.exists():
         torch.manual_seed(0)
         inputs = awkward_graph()

@@ -47,6 +47,15 @@ def test_reference_checkpoint(name, in_channels, assign):
         state = model.state_dict()
 
 
+def test_format_1_that_only_saw_evaluation_mode_keeps_its_outputs():
+    saved = torch.load(CHECKPOINTS / 'net_unmeasured.pt')
+    model, twin = (TaylorNet(3, 5, 4, K=3).eval() for _ in range(2))
+    model.load_state_dict(saved['state_dict'])
+    twin.load_state_dict(model.state_dict())
+    for program in (model, twin, torch.jit.script(model)):
+        assert_near(program(*saved['inputs']), saved['output'])
+
+
 def test_format_1_trains_on_with_its_columns_as_they_were():
     saved = torch.load(CHECKPOINTS / 'net.pt')
     model = TaylorNet(3, 5, 4, K=3, dropout=0, input_dropout=0)

@@ -23,7 +23,9 @@ class State(NamedTuple):
     is_measured: Tensor
     running_length: Tensor  # Format 1 has only this, and never measures.
     known_length: Tensor  # Of a batch that fills the history, or 0.
-    num_batches: Tensor  # Each measurement winds it back.
+    # Each measurement winds it back. It is -1 for a format 1 that never saw
+    # training mode, which takes the length of each batch.
+    num_batches: Tensor
 
 
 def _keep_precise(module: Any, convert: compat.Conversion) -> Any:
@@ -62,6 +64,9 @@ class FeatureScale(torch.nn.Module):
             weight = state.is_measured.masked_fill(state.is_measured == 0, 1)
             length = (_length(out) if self.training else
                       state.running_length / weight)
+            if compat.may_hold_any(state.num_batches < 0):
+                length = torch.where(state.num_batches < 0, _length(out),
+                                     length)
         scale = length.masked_fill(length == 0, 1).reciprocal()
         if x.dtype == working_dtype(x):
             return out.to(x.dtype), scale.to(x.dtype)
@@ -90,6 +95,7 @@ def _prepare_checkpoint(module: Any, saved: dict[str, Tensor], prefix: str,
     elif centre is None and f'{prefix}running_length' in saved:
         new = _zeros(width, length := saved[f'{prefix}running_length'])
         new['running_length'] += length
+        new['num_batches'] -= (length == 0).int()
         saved.update({prefix + name: value for name, value in new.items()})
 
 
