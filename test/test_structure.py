@@ -8,7 +8,8 @@ import torch_geometric_tgcn
 
 PACKAGE = Path(torch_geometric_tgcn.__file__).parent
 LEVELS = ['compat', 'signals', 'series', 'kernels', 'matrices', 'operators',
-          'powers', 'transforms', 'nn', 'spectral', 'train', 'graphgym']
+          'features', 'powers', 'transforms', 'nn', 'spectral', 'train',
+          'graphgym']
 
 
 def module_name(file):

@@ -2,12 +2,13 @@
 call is run. A new release of either that breaks us is mended here.
 """
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch_geometric.nn import MessagePassing
 
 F = TypeVar('F', bound=Callable[..., Any])
@@ -174,3 +175,64 @@ def forget_slices(data: Any) -> None:
     """Makes a batch refuse to be cut into its graphs."""
     if hasattr(data, '_slice_dict'):
         del data._slice_dict
+
+
+# Tensor subclasses ###########################################################
+
+CONVERT = torch.ops.aten._to_copy.default
+_ATEN = torch.library.Library('aten', 'IMPL')
+as_ordinary_tensors = torch._C.DisableTorchFunctionSubclass
+
+
+def without_memory(cls: Any, like: Tensor, device: torch.device) -> Any:
+    """A tensor laid out as ``like``, which refuses to give its address."""
+    tensor = Tensor._make_wrapper_subclass(
+        cls, like.shape, like.stride(), like.storage_offset(),
+        dtype=like.dtype, device=device)
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    return tensor
+
+
+def before_assigning_data(prepare: Callable[[Tensor], object]) -> None:
+    """Makes ``other.data = x`` call ``prepare(x)`` where x is of a subclass.
+
+    torch would take x's memory unasked. It first runs only this one op.
+    """
+    op = torch.ops.aten._has_compatible_shallow_copy_type.default
+
+    def kernel(target: Tensor, source: Tensor) -> bool:
+        with as_ordinary_tensors():
+            prepare(source)
+            return op.decompose(target, source)
+
+    _ATEN.impl(op, kernel, 'PythonTLSSnapshot')  # Plain tensors skip it.
+
+
+def map_tensors(function: Conversion, values: Any) -> Any:
+    return tree_map_only(Tensor, function, values)
+
+
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    """The kernel of an op that torch defines by other ops."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+        return partial(op._op_dk, key)
+    return None
+
+
+def aliased_arguments(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    """Those that an op may write to, or keep a view of."""
+    # These do not declare it. Among them are the collectives of `distributed`.
+    if op.namespace != 'aten' or op.overloadpacket is torch.ops.aten.set_:
+        return tree_leaves((args, kwargs))
+    return tree_leaves([
+        args[i] if i < len(args) else kwargs.get(argument.name)
+        for i, argument in enumerate(op._schema.arguments)
+        if argument.alias_info is not None])
+
+
+def check_rows(rowptr: Tensor, col: Tensor, values: Tensor,
+               width: int) -> None:
+    """Raises unless these are compressed rows with increasing columns."""
+    torch._validate_sparse_csr_tensor_args(rowptr, col, values,
+                                           (len(rowptr) - 1, width))

@@ -20,7 +20,7 @@ from reference import (
     make_net,
 )
 from torch_geometric_tgcn import TaylorConv
-from torch_geometric_tgcn.transforms import PrecomputePowers
+from torch_geometric_tgcn.transforms import PrecomputePowers, SparseFeatures
 
 if __name__ == '__main__':
     for kind in LAYERS:
@@ -56,3 +56,11 @@ if __name__ == '__main__':
         data.powers.save(file)
         # As an `InMemoryDataset` stores it.
         torch.save(data.to_dict(), file.with_name('powers_in_data.pt'))
+
+    file = Path(__file__).with_name('sparse_features.pt')
+    if not file.exists():
+        places = torch.tensor([[0, 0, 2, 199], [1, 170, 0, 179]])
+        x, values = torch.zeros(200, 180), torch.tensor([1, -2, 0.5, 4])
+        x[tuple(places)] = values
+        torch.save({'x': SparseFeatures()(Data(x=x)).x, 'places': places,
+                    'values': values}, file)

@@ -1,8 +1,8 @@
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..compat import in_script, is_eager
+from ..compat import in_script
+from ..features import FeatureTensor, drop
 from ..kernels.sparse import csr_tensor
 from ..signals import has_sparse_layout
 
@@ -33,9 +33,7 @@ def _torch_drop(x: Tensor, p: float) -> Tensor:
 def _drop(x: Tensor, p: float) -> Tensor:
     if has_sparse_layout(x):
         return _drop_stored(x, p)
-    if x.is_cpu and p < 1 and is_eager():
-        return x * _mask(x, p)
-    return _torch_drop(x, p)
+    return _torch_drop(x, p) if isinstance(x, FeatureTensor) else drop(x, p)
 
 
 @torch.compiler.disable
@@ -46,13 +44,3 @@ def _drop_stored(x: Tensor, p: float) -> Tensor:
     x = x.to_sparse_coo().coalesce()
     return torch.sparse_coo_tensor(x.indices(), _drop(x.values(), p), x.shape,
                                    is_coalesced=True, check_invariants=False)
-
-
-def _mask(x: Tensor, p: float) -> Tensor:
-    # torch's CPU generator takes longer than the rest of an epoch, so it only
-    # seeds a faster one, whose 64 bits serve two values.
-    seed = int(torch.randint(2**62, (), device='cpu'))
-    bits = np.random.SFC64(seed).random_raw(x.numel() // 2 + 1)
-    keep = bits.view(np.uint32)[:x.numel()] >= int(p * 2**32)
-    mask = torch.from_numpy(keep.view(np.uint8)).view(x.shape).to(x.dtype)
-    return mask.mul_(1 / (1 - p))

@@ -10,13 +10,13 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
 from ..compat import is_compiled, is_eager, is_plain
+from ..features import FeatureTensor, sparse_linear
 from ..kernels import dense
 from ..kernels.csr import Csr, make_pattern
 from ..matrices.checks import check_indices
 from ..matrices.formats import sparse_entries
 from ..operators.cache import Holder
-from ..operators.products import filled, product
-from ..signals import has_sparse_layout, working_dtype
+from ..signals import has_sparse_layout
 
 
 class SparseInputLinear(Linear):
@@ -31,7 +31,7 @@ class SparseInputLinear(Linear):
             if has_sparse_layout(x):
                 if _suits_kernel(x, weight):
                     return _sparse_linear(x, weight, bias, self._holder)
-            elif bias is None:
+            elif bias is None and not isinstance(x, FeatureTensor):
                 return _dense_linear(x, weight)
         if has_sparse_layout(x):
             x = x.to_dense()
@@ -78,9 +78,7 @@ def _sparse_linear(x: Tensor, weight: Tensor, bias: OptTensor,
         return make_pattern(row, col, (x.size(0), x.size(1)))
 
     pattern = holder.find((x.layout, x.shape), stored, build)
-    dtype = working_dtype(weight)
-    return product(filled(pattern, x.values().to(dtype)), weight.t().to(dtype),
-                   None, bias).to(weight.dtype)
+    return sparse_linear(pattern, x.values(), weight, bias)
 
 
 def _dense_linear(x: Tensor, weight: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from ..matrices import (
 from ..powers import Powers
 from .precompute_powers import PrecomputePowers
 from .rescale_sampled import RescaleSampled
+from .sparse_features import SparseFeatures
 
 __all__ = [
     'MATRIX_NAMES',
@@ -25,4 +26,5 @@ __all__ = [
     'RandomWalkMatrix',
     'RepresentingMatrix',
     'RescaleSampled',
+    'SparseFeatures',
 ]

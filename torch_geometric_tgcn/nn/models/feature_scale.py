@@ -6,6 +6,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.typing import OptTensor
 
 from ... import compat
+from ...features import FeatureTensor, sparse_layout
 from ...signals import check_signal, has_sparse_layout, working_dtype
 from . import feature_columns as columns
 
@@ -174,6 +175,7 @@ def _changed(x: Tensor, state: State,
              training: bool) -> tuple[Tensor, OptTensor]:
     """Returns the changed features, and their length if it is at hand."""
     _check(x, state)
+    x = sparse_layout(x) if isinstance(x, FeatureTensor) else x
     if has_sparse_layout(x):
         if not compat.has_values(x) or x.dim() != 2 or x.dense_dim() > 0:
             x = x.to_dense()

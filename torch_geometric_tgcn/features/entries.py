@@ -1,0 +1,91 @@
+"""The stored values of sparse features, their dropout and their product."""
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.index import ptr2index
+from torch_geometric.typing import OptTensor
+
+from ..compat import is_eager
+from ..kernels.csr import Csr, make_pattern
+from ..operators.products import filled, product
+from ..signals import working_dtype
+
+
+def drop(x: Tensor, p: float) -> Tensor:
+    """Dropout, which on a CPU draws several times as fast as torch's."""
+    if not (x.is_cpu and p < 1 and is_eager()):
+        return torch.nn.functional.dropout(x, p)
+    # torch's CPU generator takes longer than the rest of an epoch, so it only
+    # seeds a faster one, whose 64 bits serve two values.
+    seed = int(torch.randint(2**62, (), device='cpu'))
+    bits = np.random.SFC64(seed).random_raw(x.numel() // 2 + 1)
+    keep = bits.view(np.uint32)[:x.numel()] >= int(p * 2**32)
+    mask = torch.from_numpy(keep.view(np.uint8)).view(x.shape).to(x.dtype)
+    return x * mask.mul_(1 / (1 - p))
+
+
+def sparse_linear(pattern: Csr, values: Tensor, weight: Tensor,
+                  bias: OptTensor) -> Tensor:
+    """``linear`` of the matrix that has these values in these places."""
+    dtype = working_dtype(weight)
+    return product(filled(pattern, values.to(dtype)), weight.t().to(dtype),
+                   None, bias).to(weight.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """A matrix whose values are listed row by row, each place at most once.
+
+    Nothing writes to its tensors, so that many matrices can share them.
+    """
+    pattern: Csr
+    values: Tensor
+
+    def __deepcopy__(self, memo: object) -> 'Entries':
+        return self
+
+    @staticmethod
+    def of_rows(rowptr: Tensor, col: Tensor, values: Tensor,
+                width: int) -> 'Entries':
+        row = ptr2index(rowptr, output_size=len(col))
+        return Entries(make_pattern(row, col, (len(rowptr) - 1, width)),
+                       values)
+
+    @staticmethod
+    def stacked(parts: Sequence['Entries']) -> 'Entries':
+        counts = torch.cat([part.pattern.rowptr.diff() for part in parts])
+        return Entries.of_rows(
+            _pointers(counts), torch.cat([part.pattern.col for part in parts]),
+            torch.cat([part.values for part in parts]),
+            parts[0].pattern.shape[1])
+
+    def select(self, pick: Callable[[Tensor], Tensor]) -> 'Entries':
+        """The rows that ``pick`` takes from a vector with one value each."""
+        rowptr = self.pattern.rowptr
+        starts = pick(rowptr[:-1])
+        counts = pick(rowptr[1:]) - starts
+        rowptr = _pointers(counts)
+        places = (starts - rowptr[:-1]).repeat_interleave(counts)
+        places += torch.arange(len(places), device=places.device)
+        return Entries.of_rows(rowptr, self.pattern.col[places],
+                               self.values[places], self.pattern.shape[1])
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> 'Entries':
+        pattern, values = self.pattern, self.values.to(device, dtype)
+        if values.device == self.values.device:
+            return Entries(pattern, values)
+        return Entries.of_rows(pattern.rowptr.to(device),
+                               pattern.col.to(device), values,
+                               pattern.shape[1])
+
+    def dense(self) -> Tensor:
+        out = self.values.new_zeros(self.pattern.shape)
+        return out.index_put_((self.pattern.rows(), self.pattern.col),
+                              self.values)
+
+
+def _pointers(counts: Tensor) -> Tensor:
+    return torch.nn.functional.pad(counts.cumsum(0), (1, 0))

@@ -1,0 +1,348 @@
+"""A tensor that is dense to its user, and stores only its non-zero values.
+
+An operation takes one of four ways:
+
+- a shortcut, which works on the stored entries;
+- a view without gaps shares the tensor's :class:`Memory`, and stays sparse;
+- a read gets a dense copy, which is freed after it;
+- whatever could write, now or later, turns the memory dense for good.
+
+All but the differentiable shortcuts run below autograd, which therefore sees
+an ordinary tensor.
+"""
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.data import get_worker_info
+from torch_geometric.typing import OptTensor
+
+from .. import compat
+from ..kernels.sparse import csr_tensor
+from .entries import Entries, drop, sparse_linear
+
+DEVICES = ('cpu', 'cuda')
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+VIEWS = {'alias', 'detach', 'expand', 'permute', 'select', 'slice', 'split',
+         'split_with_sizes', 'squeeze', 't', 'transpose', 'unbind',
+         'unsqueeze', 'view'}
+# Methods that reach the memory without an operation of torch.
+READERS = {'__repr__', '__format__', 'tolist', 'is_shared'}
+EXPOSERS = {'numpy', '__array__', '__dlpack__', 'data_ptr', 'const_data_ptr',
+            'storage', 'untyped_storage', 'share_memory_', 'apply_', 'map_',
+            'map2_', 'is_set_to'}
+SET_DATA = vars(Tensor.__base__)['data'].__set__
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a tensor and its views share. It never holds both forms."""
+    content: Entries | Tensor
+
+
+class FeatureTensor(Tensor):
+    """What :class:`~torch_geometric_tgcn.transforms.SparseFeatures` makes."""
+    memory: Memory
+
+    def __new__(cls, memory: Memory, like: Tensor,
+                device: torch.device) -> 'FeatureTensor':
+        tensor = compat.without_memory(cls, like, device)
+        tensor.memory = memory
+        return tensor
+
+    @staticmethod
+    def of(entries: Entries) -> 'FeatureTensor':
+        values = entries.values
+        like = torch.empty(entries.pattern.shape, dtype=values.dtype,
+                           device='meta')
+        return FeatureTensor(Memory(entries), like, values.device)
+
+    @classmethod
+    @torch.compiler.disable
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (),
+                           kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, '__name__', '')
+        with compat.as_ordinary_tensors():
+            if function in ABOVE_AUTOGRAD and compat.is_eager():
+                out = ABOVE_AUTOGRAD[function](*args, **kwargs)
+                if out is not None:
+                    return out
+            elif name in READERS or name in EXPOSERS:
+                return _call_on_memory(function, name, args, kwargs)
+            elif function == SET_DATA:
+                return _assign(args[0], _expose(args[1]).detach())
+            return function(*args, **kwargs)
+
+    @classmethod
+    @torch.compiler.disable
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (),
+                           kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        with compat.as_ordinary_tensors():
+            if parts := compat.decomposition(op):  # In inference mode.
+                return parts(*args, **kwargs)
+            out = None
+            if op in BELOW_AUTOGRAD:
+                out = BELOW_AUTOGRAD[op](*args, **kwargs)
+            elif name in VIEWS and op.is_view:
+                out = _view(op, *args, **kwargs)
+            return _run_dense(op, args, kwargs) if out is None else out
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        entries = _entries(self)
+        if entries is None:
+            return _read(self).detach().requires_grad_(
+                self.requires_grad).__reduce_ex__(protocol)
+        pattern = entries.pattern
+        return from_rows, (pattern.rowptr, pattern.col, entries.values,
+                           pattern.shape[1])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        out = FeatureTensor(copy.deepcopy(self.memory, memo), self,
+                            self.device).requires_grad_(self.requires_grad)
+        out.grad = copy.deepcopy(self.grad, memo)
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(out, self.requires_grad)
+        return out
+
+
+@torch.compiler.disable
+def sparse_layout(x: FeatureTensor) -> Tensor:
+    """Returns x as torch's CSR tensor if it is still sparse, for reading."""
+    if (not compat.is_eager() or torch.is_autocast_enabled(x.device.type)
+            or (entries := _entries(x)) is None):
+        return x
+    pattern = entries.pattern
+    return csr_tensor(pattern.rowptr.long(), pattern.col.long(),
+                      entries.values, pattern.shape)
+
+
+def from_rows(rowptr: Tensor, col: Tensor, values: Tensor,
+              width: int) -> Tensor:
+    """Opens saved features. Files hold its name and its arguments."""
+    if values.is_meta:
+        return values.new_empty(len(rowptr) - 1, width)
+    try:  # The kernels trust their indices.
+        compat.check_rows(rowptr.cpu(), col.cpu(), values.cpu(), width)
+    except RuntimeError as error:
+        raise ValueError(f"The saved sparse features are damaged: "
+                         f"{error}") from error
+    entries = Entries.of_rows(rowptr, col, values, width)
+    return (FeatureTensor.of(entries)
+            if values.device.type in DEVICES else entries.dense())
+
+
+from_rows.__module__ = __package__  # So that this file is free to move.
+torch.serialization.add_safe_globals([from_rows])
+
+# The dense tensor ############################################################
+
+
+def _span(x: Tensor) -> int:
+    """The number of places from the first element to the last."""
+    return x.numel() and 1 + sum(
+        (size - 1) * step for size, step in zip(x.shape, x.stride(),
+                                                strict=True))
+
+
+def _covered(x: Tensor, entries: Entries) -> tuple[Entries, int]:
+    """The rows that a view reaches, and its offset in them."""
+    height, width = entries.pattern.shape
+    first, offset = divmod(int(x.storage_offset()), width)
+    end = first - (offset + _span(x)) // -width
+    if (first, end) != (0, height):
+        entries = entries.select(lambda rows: rows[first:end])
+    return entries, offset
+
+
+def _entries(x: Any) -> Entries | None:
+    """Those of a constant matrix of whole rows, while it is sparse."""
+    if not isinstance(x, FeatureTensor) or x.requires_grad or x.dim() != 2:
+        return None
+    entries, width = x.memory.content, x.size(1)
+    if (isinstance(entries, Tensor) or width != entries.pattern.shape[1]
+            or not x.is_contiguous() or x.storage_offset() % width):
+        return None
+    return _covered(x, entries)[0]
+
+
+def _read(x: Any) -> Any:
+    """A plain tensor with the same values, which nothing may write to."""
+    if not isinstance(x, FeatureTensor):
+        return x
+    entries = x.memory.content
+    if isinstance(entries, Tensor):
+        return _expose(x)
+    entries, offset = _covered(x, entries)
+    return entries.dense().as_strided(x.shape, x.stride(), offset)
+
+
+def _expose(x: Any) -> Any:
+    """A plain tensor on the same memory, which is dense from now on."""
+    if not isinstance(x, FeatureTensor):
+        return x
+    with torch.inference_mode(x.is_inference()):
+        if isinstance(x.memory.content, Entries):
+            x.memory.content = x.memory.content.dense()
+        plain = x.memory.content.as_strided(x.shape, x.stride(),
+                                            x.storage_offset())
+        SET_DATA(x, plain)  # For compiled code that reads its address.
+    return plain
+
+
+compat.before_assigning_data(_expose)
+
+
+def _assign(x: FeatureTensor, plain: Tensor) -> None:
+    """Gives x the shape and the memory of a plain tensor."""
+    SET_DATA(x, plain)
+    x.memory = Memory(plain)
+
+
+def _call_on_memory(method: Any, name: str, args: Any, kwargs: Any) -> Any:
+    x = args[0]
+    if name == 'untyped_storage' and get_worker_info() is not None:
+        # PyG's loaders only ask it for new memory, and a dense copy in each
+        # worker would add up. This storage has no values to read.
+        if isinstance(x.memory.content, Entries):
+            return torch.UntypedStorage(x.nbytes, device='meta')
+    plain = (_read if name in READERS else _expose)(x)
+    if isinstance(x, FeatureTensor):
+        plain = plain.detach().requires_grad_(x.requires_grad)
+    out = method(plain, *map(_read, args[1:]), **kwargs)
+    return x if out is plain else out
+
+
+def _run_dense(op: Any, args: Any, kwargs: Any) -> Any:
+    exposed = {id(x): (x, _expose(x))
+               for x in compat.aliased_arguments(op, args, kwargs)
+               if isinstance(x, FeatureTensor)}
+    args, kwargs = compat.map_tensors(
+        lambda x: exposed[id(x)][1] if id(x) in exposed else _read(x),
+        (args, kwargs))
+    out = op(*args, **kwargs)
+    if op.is_view or not exposed:
+        return out
+    for x, plain in exposed.values():  # It may have a new shape or storage.
+        _assign(x, plain)
+    written = {id(plain): x for x, plain in exposed.values()}
+    return compat.map_tensors(lambda t: written.get(id(t), t), out)
+
+
+def _view(op: Any, x: FeatureTensor, *args: Any, **kwargs: Any) -> Any:
+    # `Parameter` needs `detach` to keep the class.
+    is_detach = op is torch.ops.aten.detach.default
+    if isinstance(x.memory.content, Tensor) and not is_detach:
+        return None
+    with torch.inference_mode(x.is_inference()):
+        like = torch.empty(int(x.storage_offset()) + _span(x), dtype=x.dtype,
+                           device='meta')
+        out = op(like.as_strided(x.shape, x.stride(), x.storage_offset()),
+                 *args, **kwargs)
+        # To read a column, we would have to build the whole matrix each time.
+        if not is_detach and any(
+                view.dtype != x.dtype or _span(view) > view.numel()
+                for view in ([out] if isinstance(out, Tensor) else out)):
+            return None
+        return compat.map_tensors(
+            lambda view: FeatureTensor(x.memory, view, x.device), out)
+
+
+# Shortcuts. Each returns None for a call that it leaves to torch. ############
+
+
+def _dropout(input: Tensor, p: float = 0.5, training: bool = True,
+             inplace: bool = False) -> OptTensor:
+    if training and not inplace and 0 < p <= 1 and (old := _entries(input)):
+        return FeatureTensor.of(Entries(old.pattern, drop(old.values, p)))
+    return None
+
+
+def _linear(input: Tensor, weight: Tensor,
+            bias: OptTensor = None) -> OptTensor:
+    if not (all(type(t) in (Tensor, torch.nn.Parameter)
+                and (t.dtype, t.device, t.layout)
+                == (input.dtype, input.device, torch.strided)
+                for t in ([weight] if bias is None else [weight, bias]))
+            and weight.dim() == 2 and weight.shape[1:] == input.shape[1:]
+            and (bias is None or bias.shape == weight.shape[:1])
+            and not torch.is_autocast_enabled(input.device.type)):
+        return None
+    entries = _entries(input)
+    # A zero times a weight that is not finite gives NaN.
+    if entries is None or not weight.detach().sum().isfinite():
+        return None
+    if weight.is_contiguous():  # This makes its gradient so too.
+        weight = weight.view(-1).view_as(weight)
+    return sparse_linear(entries.pattern, entries.values, weight, bias)
+
+
+def _matmul(input: Tensor, other: Any, out: OptTensor = None) -> OptTensor:
+    if out is None and isinstance(other, Tensor) and other.dim() == 2:
+        return _linear(input, other.t())
+    return None
+
+
+def _rows(x: Tensor, pick: Callable[[Tensor], Tensor]) -> OptTensor:
+    entries = _entries(x)
+    return None if entries is None else FeatureTensor.of(entries.select(pick))
+
+
+def _index(x: Tensor, indices: Sequence[OptTensor]) -> OptTensor:
+    index, *others = indices
+    if others or index is None or index.dim() != 1:
+        return None
+    return _rows(x, lambda rows: rows[index])
+
+
+def _index_select(x: Tensor, dim: int, index: Tensor,
+                  out: OptTensor = None) -> OptTensor:
+    rows = None if dim not in (0, -2) else _rows(
+        x, lambda rows: rows.index_select(0, index))
+    if rows is None or out is None:
+        return rows
+    fits = type(out) is Tensor and (out.shape, out.dtype, out.device) == (
+        rows.shape, rows.dtype, rows.device)
+    return out.copy_(_read(rows)) if fits else None
+
+
+def _cat(tensors: Sequence[Tensor], dim: int = 0) -> OptTensor:
+    kinds = {(x.shape[1:], x.dtype, x.device) for x in tensors}
+    if dim not in (0, -2) or len(kinds) > 1:
+        return None
+    parts = [entries for x in tensors if (entries := _entries(x))]
+    if len(parts) < len(tensors):
+        return None
+    return FeatureTensor.of(Entries.stacked(parts))
+
+
+def _copy(x: Tensor, dtype: torch.dtype | None = None,
+          device: torch.device | None = None, non_blocking: bool = False,
+          **options: Any) -> OptTensor:
+    dtype, device = dtype or x.dtype, device or x.device
+    usual = (None, False, torch.strided, torch.preserve_format,
+             torch.contiguous_format)
+    if (dtype in DTYPES and device.type in DEVICES
+            and all(option in usual for option in options.values())
+            and (entries := _entries(x))):
+        return FeatureTensor.of(entries.to(device, dtype))
+    return None
+
+
+ABOVE_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {
+    F.dropout: _dropout,
+    F.linear: _linear,
+    **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__], _matmul),
+}
+BELOW_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {
+    torch.ops.aten.index.Tensor: _index,
+    torch.ops.aten.index_select.default: _index_select,
+    torch.ops.aten.index_select.out: _index_select,
+    torch.ops.aten.cat.default: _cat,
+    torch.ops.aten.clone.default: _copy,
+    compat.CONVERT: _copy,
+}
