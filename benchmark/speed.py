@@ -5,6 +5,7 @@ Keep the machine idle meanwhile. Install torch-sparse to include it as a peer.
 import argparse
 import json
 import warnings
+from pathlib import Path
 
 import torch
 from tqdm import tqdm
@@ -20,6 +21,24 @@ NEED_NO_DATA = ('layer', 'tagconv', 'appnp', 'new_graph', 'learned_weights',
                 'first_step_memory', 'growth')
 
 
+def read(file: Path) -> dict:
+    try:
+        stored = json.loads(file.read_bytes())
+        return {**stored, 'records': list(stored['records'])}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f'cannot read {file}: {error}') from error
+
+
+def merged(stored: dict, run: dict) -> dict:
+    """The run's cases replace the stored ones, and say where they ran."""
+    origin = {key: run[key] for key in ('hardware', 'versions')
+              if run[key] != stored.get(key)}
+    names = {record['case'] for record in run['records']}
+    return {**stored, 'records': [
+        *(r for r in stored['records'] if r['case'] not in names),
+        *({**r, **origin} for r in run['records'])]}
+
+
 def measure(args: argparse.Namespace) -> list[report.Record]:
     bench = Bench(args.root, args.device, args.quick)
     graphs = args.graph or (['generated'] if args.quick else GRAPHS)
@@ -27,7 +46,10 @@ def measure(args: argparse.Namespace) -> list[report.Record]:
     for name in graphs:  # Missing data shows before anything is timed.
         bench.graph(name)
 
+    stored = read(args.json) if args.merge else None
     records = []
+    run = {'format': 1, 'hardware': timing.hardware(args.device),
+           'versions': files.versions(), 'records': records}
     with tqdm(unit='case', leave=False) as progress:
         for case in args.case or (NEED_NO_DATA if args.quick else CASES):
             progress.set_description(case)
@@ -39,10 +61,11 @@ def measure(args: argparse.Namespace) -> list[report.Record]:
                            cases.CASES[case](bench, graphs)):
                 records.append({'case': case,
                                 'threads': torch.get_num_threads(), **record})
-                files.write_json(args.json, {
-                    'format': 1, 'hardware': timing.hardware(args.device),
-                    'versions': files.versions(), 'records': records})
+                if stored is None:
+                    files.write_json(args.json, run)
                 progress.update()
+            if stored is not None:  # Only a whole case replaces a stored one.
+                files.write_json(args.json, merged(stored, run))
     return records
 
 
@@ -61,6 +84,8 @@ def main() -> None:
     parser.add_argument('--json', type=cli.output_file, metavar='FILE',
                         default='results/speed.json',
                         help='the plot goes beside it (default: %(default)s)')
+    parser.add_argument('--merge', action='store_true',
+                        help="keep the JSON file's other cases")
     parser.add_argument('--publish', type=cli.path, metavar='FILE',
                         help="measure nothing, and put an earlier run's JSON "
                         "file into the manual")
@@ -70,10 +95,7 @@ def main() -> None:
     if file := args.publish:
         if not file.exists():  # It may name ours.
             file = locate(file.parent, 'speed', file.name)
-        try:
-            records = json.loads(file.read_bytes())['records']
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(f'cannot read {file}: {error}') from error
+        records = read(file)['records']
         print(f'These results were stored in {file}, and were not run now.')
         plot = outputs.DOCS / 'figures' / 'speed.png'
     else:

@@ -16,6 +16,7 @@ from torch_geometric_tgcn import FullTaylorConv, TaylorConv, TaylorProp
 
 from .contest import FLOOR, OURS, Bench, Contender
 from .peers import compiled_contender, floor, gcn_peers, like, sparse_formats
+from .programs import sparse_features
 
 Records = Iterator[Record]
 WIDTH = 64
@@ -174,4 +175,5 @@ def epoch(bench: Bench, graphs: Sequence[str]) -> Records:
 
 CASES = {case.__name__: case
          for case in (tagconv, appnp, new_graph, mutag, learned_weights,
-                      compiled, first_step_memory, growth, epoch)}
+                      compiled, first_step_memory, growth, epoch,
+                      sparse_features)}

@@ -18,6 +18,8 @@ def tables(records: list[Record]) -> dict[str, str]:
         found['memory'] = _memory_table(rows)
     if rows := [r for r in records if r['case'] == 'epoch']:
         found['epoch'] = _epoch_table(rows)
+    if rows := [r for r in records if r['case'] == 'sparse_features']:
+        found['sparse features'] = _sparse_features_table(rows)
     return {'ratios': _ratio_table(records), **found}
 
 
@@ -69,6 +71,15 @@ def _epoch_table(records: list[Record]) -> str:
             'recipe', 'sparse GCNConv', OURS, 'type3')),
           *(f'{_ms(r, name) / _ms(r, OURS):.2f}' for name in (
               'recipe', 'sparse GCNConv', 'type3'))] for r in records))
+
+
+def _sparse_features_table(records: list[Record]) -> str:
+    plain, *others = records[0]['times']
+    return markdown(
+        ['Graph', plain, *others, *(f'Gain of {name}' for name in others)],
+        ([r['graph'], *(_timed(r['times'][name]) for name in (plain, *others)),
+          *(f'{_ms(r, plain) / _ms(r, name):.1f}' for name in others)]
+         for r in records))
 
 
 SPEEDUPS = {

@@ -1,7 +1,10 @@
+import json
 import re
+import shutil
 
 import pytest
 import torch
+from torch_geometric.data import Data
 
 from common import cli, outputs
 from speed.contest import Bench, Contender
@@ -12,6 +15,31 @@ def test_speed(run, tmp_path):
               tmp_path / 'a.json')
     assert 'best peer / ours' in out
     assert (tmp_path / 'a.png').exists()
+
+
+def test_a_case_merges_into_stored_results(run, tmp_path, monkeypatch):
+    x = torch.rand(200, 200).where(torch.rand(200, 200) < 0.05, 0)
+    y = torch.arange(200) % 3
+    data = Data(x, torch.randint(200, (2, 500)), y=y, train_mask=y > 0,
+                val_mask=y < 2)
+    monkeypatch.setattr('common.datasets.load', lambda *_: data)
+    file = tmp_path / 'speed.json'
+    shutil.copy(cli.REPOSITORY / 'benchmark/speed/results/speed.json', file)
+    before = json.loads(file.read_bytes())
+    others = [r for r in before['records'] if r['case'] != 'sparse_features']
+    for _ in range(2):
+        assert 'Gain of TaylorConv, sparse' in run(
+            'speed', '--quick', '--threads', 1, '--case', 'sparse_features',
+            '--json', file, '--merge')
+        after = json.loads(file.read_bytes())
+        new, after['records'] = after['records'][-3:], after['records'][:-3]
+        assert after == {**before, 'records': others}
+        assert {**after, **new[0]}['versions']['torch'] == torch.__version__
+
+    shutil.copy(outputs.DOCS / 'performance.md', tmp_path)
+    monkeypatch.setattr(outputs, 'DOCS', tmp_path)
+    run('speed', '--publish', file)
+    assert 'Gain of' in (tmp_path / 'performance.md').read_text('utf-8')
 
 
 def test_contenders_must_agree(tmp_path):
