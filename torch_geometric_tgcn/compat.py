@@ -2,7 +2,7 @@
 call is run. A new release of either that breaks us is mended here.
 """
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 import torch
@@ -193,10 +193,12 @@ def without_memory(cls: Any, like: Tensor, device: torch.device) -> Any:
     return tensor
 
 
+@cache
 def before_assigning_data(prepare: Callable[[Tensor], object]) -> None:
     """Makes ``other.data = x`` call ``prepare(x)`` where x is of a subclass.
 
-    torch would take x's memory unasked. It first runs only this one op.
+    torch would take x's memory unasked. It first runs only this one op. This
+    changes torch for the whole process, so call it only once such an x exists.
     """
     op = torch.ops.aten._has_compatible_shallow_copy_type.default
 

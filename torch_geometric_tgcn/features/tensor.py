@@ -50,6 +50,7 @@ class FeatureTensor(Tensor):
 
     def __new__(cls, memory: Memory, like: Tensor,
                 device: torch.device) -> 'FeatureTensor':
+        compat.before_assigning_data(_expose)
         tensor = compat.without_memory(cls, like, device)
         tensor.memory = memory
         return tensor
@@ -192,9 +193,6 @@ def _expose(x: Any) -> Any:
                                             x.storage_offset())
         SET_DATA(x, plain)  # For compiled code that reads its address.
     return plain
-
-
-compat.before_assigning_data(_expose)
 
 
 def _assign(x: FeatureTensor, plain: Tensor) -> None:
