@@ -2,6 +2,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 from pathlib import Path
 
 import torch_geometric_tgcn
@@ -39,3 +40,10 @@ def test_imports_point_one_way():
         own, *used = (LEVELS.index(module.split('.')[1])
                       for module in (name, *others))
         assert max(used, default=0) <= own, name
+
+
+def test_private_names_of_torch_stand_in_compat_and_the_kernels():
+    for name, file in FILES.items():
+        if name != 'root.compat' and not name.startswith('root.kernels'):
+            code = file.read_text(encoding='utf-8')
+            assert not re.findall(r'\btorch[\w.]*\._[A-Za-z]\w*', code), name

@@ -71,7 +71,10 @@ def checked_edges(edge_index: Tensor, edge_weight: OptTensor, num_nodes: int,
     A recorded program checks no values. Edges ``for_kernels`` are always
     checked, as those do not mind their bounds.
     """
-    weight = fill_weights(edge_index, edge_weight, dtype)
+    if for_kernels and edge_weight is None:  # One 1 stands for all.
+        weight = edge_index.new_ones(1, dtype=dtype).expand(edge_index.size(1))
+    else:
+        weight = fill_weights(edge_index, edge_weight, dtype)
     given = None if edge_weight is None else weight.detach()
     if for_kernels or has_values(edge_index):
         _check_edges(edge_index, given, num_nodes)

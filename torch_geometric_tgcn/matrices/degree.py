@@ -28,15 +28,18 @@ def node_sums(node: Tensor, value: Tensor, num_nodes: int) -> Tensor:
 
 
 def add_to_nodes(start: Tensor, node: Tensor, value: Tensor) -> Tensor:
-    if _is_short(value):
+    if _sums_well(value):
         return start.scatter_add(0, node, value)
     return for_long_sums(start).scatter_add(
         0, node, for_long_sums(value)).to(value.dtype)
 
 
 @in_script(never)
-def _is_short(value: Tensor) -> bool:
-    return is_eager() and value.numel() <= HUB_ENTRIES
+def _sums_well(value: Tensor) -> bool:
+    """Whether the terms are few, or are ones that float32 can count."""
+    return is_eager() and (value.numel() <= HUB_ENTRIES or (
+        value.stride(0) == 0 and value.numel() < 2**24 - 2
+        and not value.is_meta and bool(value[0] == 1)))
 
 
 def for_long_sums(values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
+import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -42,6 +43,9 @@ class Operator(ABC):
         if K == 0:
             return plus(out, add)
         for k in reversed(range(K)):
+            if k > 0 and not theta and torch.is_grad_enabled():
+                out = self.apply(out, term(k))  # One step for autograd.
+                continue
             out = self.apply(out, add if k == 0 else None)
             out = _accumulate(out, term(k), theta[k] if theta else None)
         return out
