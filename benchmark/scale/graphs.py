@@ -98,11 +98,12 @@ def _ogb(name: str, root: Path) -> Iterator[type]:
     sys.modules['outdated'] = None
     from ogb.nodeproppred import PygNodePropPredDataset
 
-    # ogb pickles a `Data`, which torch refuses to load by default.
+    # ogb pickles a `Data`, which torch refuses to load by default. A context
+    # would also take back, at its end, what PyG itself has allowed.
+    torch.serialization.add_safe_globals(
+        [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage])
     with (one_line_errors(f"cannot load {name} from {root / 'OGB'}"),
-          redirect_stdout(sys.stderr),  # Its progress is no part of a table.
-          torch.serialization.safe_globals(
-              [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage])):
+          redirect_stdout(sys.stderr)):  # Its progress is no part of a table.
         yield PygNodePropPredDataset
 
 
