@@ -43,7 +43,8 @@ class Operator(ABC):
         if K == 0:
             return plus(out, add)
         for k in reversed(range(K)):
-            if k > 0 and not theta and torch.is_grad_enabled():
+            if k > 0 and not theta and (torch.is_grad_enabled()
+                                        or not is_eager()):
                 out = self.apply(out, term(k))  # One step for autograd.
                 continue
             out = self.apply(out, add if k == 0 else None)
