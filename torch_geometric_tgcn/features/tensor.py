@@ -11,20 +11,18 @@ All but the differentiable shortcuts run below autograd, which therefore sees
 an ordinary tensor.
 """
 import copy
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import get_worker_info
 from torch_geometric.typing import OptTensor
 
 from .. import compat
 from ..kernels.sparse import csr_tensor
-from .entries import Entries, drop, sparse_linear
+from .entries import Entries
 
 DEVICES = ('cpu', 'cuda')
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -38,6 +36,9 @@ EXPOSERS = {'numpy', '__array__', '__dlpack__', 'data_ptr', 'const_data_ptr',
             'storage', 'untyped_storage', 'share_memory_', 'apply_', 'map_',
             'map2_', 'is_set_to'}
 SET_DATA = vars(Tensor.__base__)['data'].__set__
+# The module `shortcuts` fills these.
+ABOVE_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {}
+BELOW_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {}
 
 
 @dataclass(eq=False)
@@ -105,9 +106,9 @@ class FeatureTensor(Tensor):
             return _run_dense(op, args, kwargs) if out is None else out
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        entries = _entries(self)
+        entries = entries_of(self)
         if entries is None or _attributes(self):
-            return _twin(self, _read(self)).__reduce_ex__(protocol)
+            return _twin(self, read_dense(self)).__reduce_ex__(protocol)
         pattern = entries.pattern
         return from_rows, (pattern.rowptr, pattern.col, entries.values,
                            pattern.shape[1])
@@ -128,7 +129,7 @@ class FeatureTensor(Tensor):
 def sparse_layout(x: FeatureTensor) -> Tensor:
     """Returns x as torch's CSR tensor if it is still sparse, for reading."""
     if (not compat.is_eager() or torch.is_autocast_enabled(x.device.type)
-            or (entries := _entries(x)) is None):
+            or (entries := entries_of(x)) is None):
         return x
     pattern = entries.pattern
     return csr_tensor(pattern.rowptr.long(), pattern.col.long(),
@@ -185,7 +186,7 @@ def _covered(x: Tensor, entries: Entries) -> tuple[Entries, int]:
     return entries, offset
 
 
-def _entries(x: Any) -> Entries | None:
+def entries_of(x: Any) -> Entries | None:
     """Those of a constant matrix of whole rows, while it is sparse."""
     if not isinstance(x, FeatureTensor) or x.requires_grad or x.dim() != 2:
         return None
@@ -197,7 +198,7 @@ def _entries(x: Any) -> Entries | None:
     return entries if is_whole else _covered(x, entries)[0]
 
 
-def _read(x: Any) -> Any:
+def read_dense(x: Any) -> Any:
     """A plain tensor with the same values, which nothing may write to."""
     if not isinstance(x, FeatureTensor):
         return x
@@ -236,8 +237,8 @@ def _call_on_memory(method: Any, name: str, args: Any, kwargs: Any) -> Any:
             return torch.UntypedStorage(x.nbytes, device='meta')
     plain = x
     if isinstance(x, FeatureTensor):
-        plain = _twin(x, _read(x) if name in READERS else _expose(x))
-    out = method(plain, *map(_read, args[1:]), **kwargs)
+        plain = _twin(x, read_dense(x) if name in READERS else _expose(x))
+    out = method(plain, *map(read_dense, args[1:]), **kwargs)
     return x if out is plain else out
 
 
@@ -246,7 +247,7 @@ def _run_dense(op: Any, args: Any, kwargs: Any) -> Any:
                for x in compat.aliased_arguments(op, args, kwargs)
                if isinstance(x, FeatureTensor)}
     args, kwargs = compat.map_tensors(
-        lambda x: exposed[id(x)][1] if id(x) in exposed else _read(x),
+        lambda x: exposed[id(x)][1] if id(x) in exposed else read_dense(x),
         (args, kwargs))
     out = op(*args, **kwargs)
     if op.is_view or not exposed:
@@ -274,102 +275,3 @@ def _view(op: Any, x: FeatureTensor, *args: Any, **kwargs: Any) -> Any:
             return None
         return compat.map_tensors(
             lambda view: FeatureTensor(x.memory, view, x.device), out)
-
-
-# Shortcuts. Each returns None for a call that it leaves to torch. ############
-
-
-def _dropout(input: Tensor, p: float = 0.5, training: bool = True,
-             inplace: bool = False) -> OptTensor:
-    if training and not inplace and 0 < p <= 1 and (old := _entries(input)):
-        new = Entries(old.pattern, drop(old.values, p, by_bytes=True))
-        return FeatureTensor.of(new)
-    return None
-
-
-def _linear(input: Tensor, weight: Tensor,
-            bias: OptTensor = None) -> OptTensor:
-    if not (all(type(t) in (Tensor, torch.nn.Parameter)
-                and (t.dtype, t.device, t.layout)
-                == (input.dtype, input.device, torch.strided)
-                for t in ([weight] if bias is None else [weight, bias]))
-            and weight.dim() == 2 and weight.shape[1:] == input.shape[1:]
-            and (bias is None or bias.shape == weight.shape[:1])
-            and not torch.is_autocast_enabled(input.device.type)):
-        return None
-    entries = _entries(input)
-    # A zero times a weight that is not finite gives NaN.
-    if entries is None or not math.isfinite(weight.detach().sum()):
-        return None
-    if torch.is_grad_enabled() and weight.is_contiguous():
-        weight = weight.view(-1).view_as(weight)  # Its gradient stays so too.
-    return sparse_linear(entries.pattern, entries.values, weight, bias)
-
-
-def _matmul(*args: Any, **kwargs: Any) -> OptTensor:
-    if kwargs or not isinstance(args[1], Tensor) or args[1].dim() != 2:
-        return None
-    return _linear(args[0], args[1].t())
-
-
-def _rows(x: Tensor, pick: Callable[[Tensor], Tensor]) -> OptTensor:
-    entries = _entries(x)
-    return None if entries is None else FeatureTensor.of(entries.select(pick))
-
-
-def _index(x: Tensor, indices: Sequence[OptTensor]) -> OptTensor:
-    index, *others = indices
-    if others or index is None or index.dim() != 1:
-        return None
-    return _rows(x, lambda rows: rows[index])
-
-
-def _index_select(x: Tensor, dim: int, index: Tensor,
-                  out: OptTensor = None) -> OptTensor:
-    rows = None if dim not in (0, -2) else _rows(
-        x, lambda rows: rows.index_select(0, index))
-    if rows is None or out is None:
-        return rows
-    fits = type(out) is Tensor and (out.shape, out.dtype, out.device) == (
-        rows.shape, rows.dtype, rows.device)
-    return out.copy_(_read(rows)) if fits else None
-
-
-def _cat(tensors: Sequence[Tensor], dim: int = 0) -> OptTensor:
-    kinds = {(x.shape[1:], x.dtype, x.device) for x in tensors}
-    if dim not in (0, -2) or len(kinds) > 1:
-        return None
-    parts = [entries for x in tensors if (entries := _entries(x))]
-    if len(parts) < len(tensors):
-        return None
-    return FeatureTensor.of(Entries.stacked(parts))
-
-
-def _copy(x: Tensor, dtype: torch.dtype | None = None,
-          device: torch.device | None = None, non_blocking: bool = False,
-          **options: Any) -> OptTensor:
-    dtype, device = dtype or x.dtype, device or x.device
-    usual = (None, False, torch.strided, torch.preserve_format,
-             torch.contiguous_format)
-    if (dtype in DTYPES and device.type in DEVICES
-            and all(option in usual for option in options.values())
-            and (entries := _entries(x))):
-        return FeatureTensor.of(entries.to(device, dtype))
-    return None
-
-
-ABOVE_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {
-    F.dropout: _dropout,
-    torch.dropout: lambda input, p, train: _dropout(input, p, train),
-    F.linear: _linear,
-    **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.mm,
-                     Tensor.mm], _matmul),
-}
-BELOW_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {
-    torch.ops.aten.index.Tensor: _index,
-    torch.ops.aten.index_select.default: _index_select,
-    torch.ops.aten.index_select.out: _index_select,
-    torch.ops.aten.cat.default: _cat,
-    torch.ops.aten.clone.default: _copy,
-    compat.CONVERT: _copy,
-}
