@@ -221,6 +221,9 @@ _OPS = (torch._ops.OpOverloadPacket, torch._ops.OpOverload)
 # A CPU build of torch 2.8 lacks it.
 _REFUSE_READS = getattr(torch._C, '_set_storage_data_ptr_access_error_msg',
                         None)
+# Torch 2.11 lacks it.
+_ALLOW_READS = getattr(torch._C, '_clear_storage_data_ptr_access_error_msg',
+                       None)
 
 
 def without_memory(cls: Any, like: Tensor, device: torch.device) -> Any:
@@ -243,10 +246,9 @@ def is_profiled() -> bool:
 
 def let_profiler_see(cls: type[Tensor], values: Any) -> None:
     """It notes each address, and would log an error on each refusal."""
-    allow = getattr(torch._C, '_clear_storage_data_ptr_access_error_msg', None)
     for value in tree_leaves(values):
-        if allow is not None and isinstance(value, cls):
-            allow(value.untyped_storage()._cdata)
+        if _ALLOW_READS is not None and isinstance(value, cls):
+            _ALLOW_READS(value.untyped_storage()._cdata)
 
 
 @cache

@@ -247,6 +247,8 @@ def test_torchscript_refuses_to_save_it():
         torch.jit.save(torch.jit.script(Lookup(pair()[0])), io.BytesIO())
 
 
+@pytest.mark.skipif(bool(compat._REFUSE_READS and not compat._ALLOW_READS),
+                    reason='this torch cannot lift its refusal')
 def test_the_profiler_logs_no_error(capfd):
     x, _ = pair()
     with torch.autograd.profiler.profile(record_shapes=True):
