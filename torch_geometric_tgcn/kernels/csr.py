@@ -32,7 +32,7 @@ class Csr:
         self.rowptr, self.col, self.value = rowptr, col, value
         self.shape = (rowptr.numel() - 1, num_cols)
         self.diagonal, self.num_entries = diagonal, col.numel()
-        self.work = 0  # What a GPU has spent on it in this form.
+        self.num_products = 0  # Those on a GPU, which repay a better form.
         self.hubs: list[int] = []
         # Whether each row is known to have them, as cuSPARSE asks.
         self.has_increasing_columns = False

@@ -125,14 +125,13 @@ def _compare(options: Hashable, tensors: list[Tensor],
         if matrix and (origin := _ORIGINS[matrix]).options == options}
     if not alike:
         return options, None
-    likely = [*alike.items()]
-    if len(likely) > 1:
-        likely[1:-1] = [one for one in likely[1:-1] if one[1].key == options]
-        address = tensors[0].data_ptr()
-        likely.sort(key=lambda one: one[1].address != address)
-    for matrix, origin in likely:
+    last_built, newest = next(iter(alike)), next(reversed(alike))
+    likely = [matrix for matrix, origin in alike.items()
+              if matrix in (last_built, newest) or origin.key == options]
+    address = tensors[0].data_ptr()
+    for matrix in sorted(likely, key=lambda m: alike[m].address != address):
         if _is_built_from(matrix, tensors):
-            return origin.key, matrix
+            return alike[matrix].key, matrix
     key = (options, *map(digest, _sketch(tensors)))
     found = _MATRICES.get(key)
     return key, found if found and _is_built_from(found, tensors) else None

@@ -50,14 +50,14 @@ def takes(matrix: Csr, x: Tensor, shift: OptTensor, add: OptTensor,
         return False
     must_repeat = torch.are_deterministic_algorithms_enabled()
     if entries is None:
-        matrix.pattern.work += 1
+        matrix.pattern.num_products += 1
         return matrix.pattern in _STAGES or (not is_captured(x) and (
-            must_repeat or matrix.pattern.work > EARLY_PRODUCTS))
-    matrix.work += max(matrix.num_entries * width - FREE_WORK, 0)
-    if must_repeat or matrix.work > SORT_WORK:
-        assert isinstance(matrix, LazyCsr)
+            must_repeat or matrix.pattern.num_products > EARLY_PRODUCTS))
+    assert isinstance(matrix, LazyCsr)
+    matrix.excess_work += max(matrix.num_entries * width - FREE_WORK, 0)
+    if must_repeat or matrix.excess_work > SORT_WORK:
         matrix.sort()
-        matrix.work = EARLY_PRODUCTS
+        matrix.num_products = EARLY_PRODUCTS
     return True
 
 

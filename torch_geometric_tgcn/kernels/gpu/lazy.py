@@ -16,7 +16,8 @@ class LazyCsr(Csr):
         self.unsorted: tuple[Tensor, Tensor, Tensor] | None = row, col, value
         self.shape = (diagonal.size(0), diagonal.size(0))
         self.diagonal: Tensor = diagonal
-        self.num_entries, self.hubs, self.work = value.size(0), [], 0
+        self.num_entries, self.hubs = value.size(0), []
+        self.excess_work = 0  # The multiplications that the host waited for.
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith('__'):
