@@ -2,7 +2,7 @@
 
 It takes your own graph as FILE.npz, and your own model as FILE.py:NAME. With
 no arguments, it runs GCN and Types 1 to 4 on scikit-learn's digits, which
-needs no network. Defaults are the paper's, with this package's default shift.
+needs no network. Defaults are the paper's, but for --shift_scale.
 The models taylornet, deep, gcnii and resgcn have their own size and dropout,
 and auto is the one-call predictor.
 """

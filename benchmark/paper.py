@@ -4,7 +4,7 @@ Each result is stored as it comes, so a stopped command resumes.
 """
 from common import cli, outputs, plots
 from common.runner import Runner
-from paper import causes, figures, tables
+from paper import best_chance, causes, figures, tables
 from paper.published import DATASETS
 
 # Each experiment, with the data sets that the paper runs it on.
@@ -18,8 +18,9 @@ EXPERIMENTS = {
     'figure2': (figures.figure2, DATASETS[:1]),
     'figure3': (figures.figure3, DATASETS[:1]),
     'causes': (causes.causes, DATASETS),
-    'one_layer': (causes.one_layer, DATASETS[:1]),
+    'one_layer': (causes.one_layer, DATASETS[:2]),
     'protocols': (causes.protocols, DATASETS[1:2]),
+    'best_chance': (best_chance.best_chance, DATASETS),
     'shift': (tables.shift, DATASETS[:2]),
 }
 

@@ -182,7 +182,7 @@ def sparse_if_faster(x: Tensor) -> Tensor:
 
 
 def skewed_graph(num_nodes: int, num_edges: int, seed: int = 0) -> Tensor:
-    """An undirected graph with about ``num_edges`` edge columns.
+    """An undirected graph of about ``num_edges`` edges, counted both ways.
 
     One end of each edge is uniform, and the other follows a power law. Node
     numbers carry no locality, which is the hard case for a sparse product.

@@ -7,7 +7,7 @@ RUN_OPTIONS = ('rescale', 'prepare_features', 'metric', 'eval_every')
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the paper's, with the package's default shift.
+    """The defaults are the paper's, but for ``shift_scale``.
 
     A stored result is found by all fields, so none can be added. ``options``
     holds further arguments of the model, and these of the run:

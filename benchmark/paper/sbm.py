@@ -20,6 +20,8 @@ from .sbm_graphs import TASKS, generate
 from .sbm_models import CONVS, Network
 
 LR = 0.005
+# Stored results name their model, so its key stays when its label changes.
+LABELS = {'Adaptive, plain shift': 'Adaptive, `shift_scale=1`'}
 
 
 @torch.no_grad()
@@ -67,25 +69,33 @@ def train(task: str, model: str, graphs: int, epochs: int, batch_size: int,
             'val_curve': curve, 'parameters': sbm_models.size(network)}
 
 
-def table(runner: Runner, graphs: int, epochs: int, batch_size: int) -> str:
+def _results(runner: Runner, runs: int, graphs: int, epochs: int,
+             batch_size: int) -> dict[tuple[str, str], list[Record]]:
+    """The runs of each task and model."""
     fixed = {'lr': LR, 'layers': sbm_models.LAYERS,
              'parameters': sbm_models.PARAMETERS}
     keys = [{'task': task, 'model': model, 'graphs': graphs, 'epochs': epochs,
              'batch_size': batch_size, 'run': run} for run, task, model in
-            itertools.product(range(runner.runs), TASKS, CONVS)]
+            itertools.product(range(runs), TASKS, CONVS)]
     results: dict[tuple[str, str], list[Record]] = {}
     for key, result in zip(keys, runner.results([
             Job('sbm', {**key, **fixed},
                 partial(train, **key, device=runner.device))
             for key in keys], 'runs'), strict=True):
         results.setdefault((key['task'], key['model']), []).append(result)
+    return results
+
+
+def table(runner: Runner, graphs: int, epochs: int, batch_size: int) -> str:
+    results = _results(runner, runner.runs, graphs, epochs, batch_size)
 
     def scores(task: str, model: str) -> np.ndarray:
         return np.array([result['test'] for result in results[task, model]])
 
     rows = []
     for model in CONVS:
-        rows.append([model, results['PATTERN', model][0]['parameters']])
+        rows.append([LABELS.get(model, model),
+                     results['PATTERN', model][0]['parameters']])
         for task, paper in zip(TASKS, published.TABLE9.get(model, ('', '')),
                                strict=True):
             gap = difference(scores(task, model), scores(task, 'GCN'))
@@ -95,3 +105,18 @@ def table(runner: Runner, graphs: int, epochs: int, batch_size: int) -> str:
     rows.append(['RingGNN (quoted)', '', '', '', pattern, '', '', cluster])
     return markdown(['Model', 'Parameters', 'PATTERN', 'Minus GCN', 'Paper',
                      'CLUSTER', 'Minus GCN', 'Paper'], rows)
+
+
+def doubled(runner: Runner, graphs: int, epochs: int, batch_size: int) -> str:
+    """What each model's first run gains in validation with twice the epochs.
+    """
+    usual, longer = (_results(runner, 1, graphs, count, batch_size)
+                     for count in (epochs, 2 * epochs))
+    rows = []
+    for task in TASKS:
+        gains = [max(longer[task, model][0]['val_curve']) -
+                 max(usual[task, model][0]['val_curve']) for model in CONVS]
+        rows.append([task, *(f'{summary(gains):+.2f}'
+                             for summary in (np.mean, min, max))])
+    return markdown(['Task', f'Mean gain from {epochs} to {2 * epochs} epochs',
+                     'Least', 'Most'], rows)

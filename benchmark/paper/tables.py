@@ -1,4 +1,4 @@
-"""Tables III to VII, and the choice of the default shift."""
+"""Tables III to VII, and the choice of the default ``shift_scale``."""
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from .runs import epoch_times, values
 
 Tables = dict[str, str]
 GCN = 'gcn_sparse'
-SHIFTS = {'plain': 1.0, 'default': Settings.shift_scale}
+SHIFTS = {f'`shift_scale={scale:g}`': scale
+          for scale in (1.0, Settings.shift_scale)}
 ALPHAS = (-0.2, 0.0, 0.1, 0.2, 0.3, 0.4, 0.6, 1.0)
 NAMES = {GCN: 'GCN', 'gcn': 'GCN', 'gat': 'GAT', 'gin': 'GIN',
          'appnp': 'APPNP', **{f'type{i}': f'Type-{i}' for i in range(1, 5)}}
@@ -83,7 +84,7 @@ def _alpha_choice(runner: Runner, dataset: str) -> tuple[np.ndarray, ...]:
 def table3(runner: Runner, datasets: Sequence[str]) -> Tables:
     gcn, *learned = _rows(runner, datasets, [
         ('GCN', Settings('', GCN), published.TABLE3['GCN']),
-        *((f'{NAMES[model]}, {shift} shift',
+        *((f'{NAMES[model]}, {shift}',
            Settings('', model, shift_scale=scale), published.TABLE3[model])
           for model in ('type1', 'type2') for shift, scale in SHIFTS.items())])
     picked, scores = {}, {}
@@ -99,7 +100,7 @@ def table3(runner: Runner, datasets: Sequence[str]) -> Tables:
     alphas = markdown(['α', *datasets], [
         ['chosen in each run', *(' '.join(f'{a:g}' for a in sorted(alphas))
                                  for alphas in picked.values())],
-        *([f'learned in layers 1 and 2, {shift} shift',
+        *([f'learned in layers 1 and 2, {shift}',
            *(learned_alpha(name, scale) for name in datasets)]
           for shift, scale in SHIFTS.items())])
     return {'table3': _against_gcn([gcn, chosen, *learned], datasets),
@@ -157,7 +158,7 @@ def table7(runner: Runner, datasets: Sequence[str]) -> Tables:
     for model, paper in published.TABLE7.items():
         settings = Settings('', model, 'geom-gcn')
         if model.startswith('type'):
-            entries += [(f'{NAMES[model]}, {shift} shift', replace(
+            entries += [(f'{NAMES[model]}, {shift}', replace(
                 settings, matrix='random_walk', shift_scale=scale), paper)
                 for shift, scale in SHIFTS.items()]
         else:
@@ -169,7 +170,7 @@ def table7(runner: Runner, datasets: Sequence[str]) -> Tables:
 
 
 def shift(runner: Runner, datasets: Sequence[str]) -> Tables:
-    """Whether the default shift does harm, on twice the usual runs."""
+    """Whether a learned shift does harm, on twice the usual runs."""
     runs, table = 2 * runner.runs, []
     variants = [(model, scale) for scale in (Settings.shift_scale, 0.03)
                 for model in ('type1', 'type2')]

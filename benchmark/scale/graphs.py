@@ -25,7 +25,7 @@ OGB_NAMES = ('ogbn-arxiv', 'ogbn-products', 'ogbn-papers100M')
 
 
 def generate(num_edges: int) -> Data:
-    """An undirected graph with ``num_edges`` edge columns.
+    """An undirected graph whose ``edge_index`` has ``num_edges`` columns.
 
     One end of each edge is uniform, and the other follows a power law. A
     feature vector is its class's mean under heavy noise.

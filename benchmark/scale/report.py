@@ -6,7 +6,7 @@ Column = dict[str, Record]
 
 ROWS = [
     ('graph', 'nodes', 'Nodes'),
-    ('graph', 'edges', 'Edge columns'),
+    ('graph', 'edges', 'Edges, both directions'),
     ('graph', 'largest_degree', 'Largest degree'),
     ('full_graph', 'first_seconds', '`TaylorConv`: first step (s)'),
     ('full_graph', 'seconds', '`TaylorConv`: later step (s)'),

@@ -27,9 +27,9 @@ def nothing_runs(monkeypatch):
 @pytest.mark.parametrize('command, page, tables', [
     ('accuracy', 'accuracy.md', 7),
     ('sampling', 'scaling.md', 1),
-    ('scale', 'scaling.md', 2), ('sbm', 'reproduction.md', 1),
+    ('scale', 'scaling.md', 2), ('sbm --doubled', 'reproduction.md', 2),
     ('paper table3 table4 table5 table6 table7 causes shift one_layer '
-     'protocols', 'reproduction.md', 14)])
+     'protocols best_chance', 'reproduction.md', 16)])
 def test_a_script_prints_the_manuals_tables(run, command, page, tables,
                                             nothing_runs, monkeypatch, capsys):
     if command == 'scale':
@@ -68,6 +68,15 @@ def test_a_script_counts_the_results_that_it_did_not_run(run, tmp_path,
     assert '2 of 4 results were stored' in capsys.readouterr().err
 
 
+def cells(text):
+    """The printed cells, with today's names for the last release's rows."""
+    for old, new in [('plain shift', '`shift_scale=1`'),
+                     ('default shift', '`shift_scale=0.1`'),
+                     ('Edge columns', 'Edges, both directions')]:
+        text = text.replace(old, new)
+    return [cell.strip() for cell in re.sub('--+', '', text).split('|')]
+
+
 def contents(folder):
     return {file.relative_to(folder): file.read_bytes()
             for file in folder.rglob('*.jsonl')}
@@ -83,7 +92,7 @@ def test_a_folder_of_the_last_release_opens_whole(run, tmp_path, nothing_runs,
         if command.startswith('scale') and sys.platform != 'linux':
             served += len((out / 'scale.jsonl').read_bytes().splitlines())
             continue
-        assert run(*command.split(), '--out', out) == text
+        assert cells(run(*command.split(), '--out', out)) == cells(text)
         served += int(re.search(r'(\d+) of \1 ', capsys.readouterr().err)[1])
     assert contents(out) == contents(RELEASED)
     assert served == sum(text.count(b'\n') for text in contents(out).values())
@@ -105,5 +114,5 @@ def test_runs_that_were_added_to_the_default_folder_open(run, tmp_path,
                                                          monkeypatch):
     out = shutil.copytree(RELEASED, tmp_path.resolve() / 'results')
     monkeypatch.setattr('common.store.OURS', out)
-    assert run('sbm', '--quick', '--out', out) == json.loads(
-        (out / 'printed.json').read_text(encoding='utf-8'))['sbm --quick']
+    assert cells(run('sbm', '--quick', '--out', out)) == cells(json.loads(
+        (out / 'printed.json').read_text(encoding='utf-8'))['sbm --quick'])

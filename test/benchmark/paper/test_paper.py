@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from paper import sbm_graphs, tables
+from common.runner import Runner
+from common.settings import Settings
+from paper import best_chance, sbm_graphs, tables
 
 
 def test_paper(run, real_data, tmp_path, monkeypatch):
@@ -43,6 +45,40 @@ def test_alpha_is_chosen_on_each_runs_validation_nodes(monkeypatch):
     monkeypatch.setattr(tables, 'values', values)
     alphas, scores = tables._alpha_choice(None, 'Cora')
     assert alphas.tolist() == (-scores).tolist() == [0.1, 0.6]
+
+
+def test_both_models_get_as_many_trials_on_validation_nodes(monkeypatch):
+    tried = []
+
+    def scores(runner, trials, part):
+        assert part == 'val'
+        tried.extend(map(repr, trials))
+        return np.array([[trial.settings.lr + trial.settings.options.get(
+            'beta', 0)] for trial in trials])
+
+    monkeypatch.setattr(best_chance, '_scores', scores)
+    runner = Runner('paper', None)
+    assert best_chance._best_gcn(runner, 'Cora').settings.lr == 0.05
+    assert len(set(tried)) == 32
+    tried.clear()
+    best = best_chance._best_type2(runner, 'Cora').settings
+    assert (best.lr, best.options['beta'], len(set(tried))) == (0.05, 1, 32)
+
+
+def test_the_shift_has_a_decay_of_its_own(monkeypatch):
+    def keep(*args, build=best_chance.training.models.build):
+        models.append(build(*args))
+        return models[-1]
+
+    models = []
+    monkeypatch.setattr('common.models.build', keep)
+    settings = Settings('Digits', 'type2', epochs=3, options={'beta': 1.0})
+    for decay in (0, 1):
+        best_chance._train(settings, decay, None, 'val', 0)
+    free, decayed = (model.convs[-1].beta for model in models)
+    # The last layer's shift has no gradient on a node without a label.
+    assert (free == 1).float().mean() > 0.8
+    assert (decayed < 1).all()
 
 
 @pytest.mark.parametrize('task, inside, between', [('CLUSTER', 0.55, 0.25),

@@ -92,7 +92,7 @@ def test_the_user_answers_ogbs_question(run, large_download, monkeypatch,
 
     monkeypatch.setattr(process, 'measure', without_stdin)
     monkeypatch.setattr(sys, 'stdin', io.StringIO('y\n'))
-    assert re.search(r'Edge columns +\| 80 ', run(*options))
+    assert re.search(r'Edges, both directions +\| 80 ', run(*options))
 
 
 def test_an_older_version_is_kept_if_the_user_says_so(ogb_root, monkeypatch):
@@ -112,7 +112,7 @@ def test_every_case_runs_and_resumes(run, ogb_root, monkeypatch):
     options = ('scale', '--dataset', 'OGBN_arxiv', '--root', ogb_root, '--out',
                ogb_root)
     out = run(*options)
-    assert re.search(r'Edge columns +\| 80 ', out)
+    assert re.search(r'Edges, both directions +\| 80 ', out)
     assert float(re.search(r'accuracy \(%\) +\| (\S+)', out)[1]) > 80
     monkeypatch.setattr(process, 'measure', None)
     assert run(*options) == out
