@@ -60,11 +60,16 @@ def is_small(operations: int) -> bool:
 
 
 def run(operations: int, op: Callable[..., T], *args: Any) -> T:
-    """Calls an op of torch, on one thread if it has little to do.
+    """Calls an op of torch, on one thread if it has little to do."""
+    return run_alone(op, *args) if is_small(operations) else op(*args)
+
+
+def run_alone(op: Callable[..., T], *args: Any) -> T:
+    """Keeps whatever torch does in this call on the calling thread.
 
     Where the cores are busy, each wait for another thread takes milliseconds.
     """
-    if not (is_small(operations) and _SETTERS):
+    if not _SETTERS:
         return op(*args)
     # It runs as one call into C, so that Ctrl-C cannot cut it short.
     restore = map(type(_SETTERS[0]).__call__, _SETTERS,

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import OneCycleLR
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
+from .. import threads
 from ..train import fit
 from ..train.tasks import MULTICLASS
 from .budget import Plan
@@ -21,6 +22,8 @@ from .networks import Inputs, build
 from .recipes import Recipe
 
 EVAL_EVERY = 5
+# An epoch of less work gains nothing from threads. Cora's have half of this.
+THREADED_WORK = 1.2e6
 # In standard errors: how far a member may lag for its followers to be tried,
 # and by how much directions must lead to count as more than a way of listing.
 MAX_LAG, MIN_LEAD = 2.0, 1.0
@@ -74,7 +77,9 @@ class Trainer:
         else:
             self.left -= self.plan.work(recipe)
 
-        network = self._train(recipe, len(old.copies))
+        train = partial(self._train, recipe, len(old.copies))
+        network = (threads.run_alone(train) if recipe.work < THREADED_WORK else
+                   train())
         shown = self.shown if recipe.reads_labels else None
         factor = 1.0
         if mixture.task is MULTICLASS:
