@@ -59,8 +59,7 @@ def table(runner: Runner, names: Sequence[str],
     highest = np.max([[round(np.mean(cell), 1) for cell in column]
                       for column in scores.values()], axis=0)
     columns = {
-        'Graph': [row.dataset + ' †' * (row.dataset in HELD_OUT)
-                  for row in rows],
+        'Graph': list(map(_name, rows)),
         'Split': [row.split for row in rows],
         'Score': [row.metric for row in rows],
         **{label: list(map(_cell, column, highest))
@@ -70,6 +69,27 @@ def table(runner: Runner, names: Sequence[str],
         **rest,
     }
     return markdown(list(columns), zip(*columns.values(), strict=True))
+
+
+def summary(runner: Runner, names: Sequence[str]) -> str:
+    """The means of :func:`table`, with only the best of the baselines."""
+    rows = among(ROWS, names)
+    ours, peers = ({label: [np.mean(cell) for cell in column]
+                    for label, column in columns.items()} for columns in
+                   (_ours(runner, rows)[0], _baselines(runner, rows)))
+    ours['TaylorNet'] = peers.pop('TaylorNet')
+    lines = []
+    for i, row in enumerate(rows):
+        score, best = max((means[i], label) for label, means in peers.items())
+        lines.append([
+            _name(row), row.split, *(f'{one[i]:.1f}' for one in ours.values()),
+            f'{score:.1f}, {best}', PUBLISHED[row.split].get(row.dataset, '')])
+    return markdown(['Graph', 'Split', *ours, 'Best baseline',
+                     'Published best'], lines)
+
+
+def _name(row: Row) -> str:
+    return row.dataset + ' †' * (row.dataset in HELD_OUT)
 
 
 def _cell(scores: np.ndarray, highest: float) -> str:

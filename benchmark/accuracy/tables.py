@@ -164,5 +164,6 @@ TABLES = {
     'untuned_times': untuned_times,
     'tuned_times': tuned_times,
     'predictor': predictor_table.table,
+    'predictor_summary': predictor_table.summary,
     'predictor_times': predictor_times.table,
 }

@@ -56,7 +56,7 @@ OTHERS = (
         ['GCNConv'], unit='peak_mb'),
     Row('tagconv', '`TAGConv`, K = 3', (*FORMATS, 'edge_index')),
     Row('appnp', '`APPNP`, K = 10', (*FORMATS, 'edge_index')),
-    Row('compiled', 'our eager layer, over `torch.compile`', [PLAIN],
+    Row('compiled', 'our own layer, by compiling it', [PLAIN],
         ', compiled'),
 )
 
@@ -195,10 +195,10 @@ def _machines(run: Record) -> str:
         versions = ', '.join(map(' '.join, origin['versions'].items()))
         cases.setdefault(f"{origin['hardware']}; {versions}",
                          []).append(record['case'])
-    return '\n'.join(
-        f"- {', '.join(f'`{n}`' for n in dict.fromkeys(names))}: {machine}."
-        if len(cases) > 1 else f'{machine}.'
-        for machine, names in cases.items())
+    usual, *others = sorted(cases, key=lambda machine: -len(cases[machine]))
+    return '\n\n'.join([f'{usual}.', *(
+        f"For {', '.join(f'`{n}`' for n in dict.fromkeys(cases[machine]))}: "
+        f"{machine}." for machine in others)])
 
 
 def all_times(run: Record) -> str:

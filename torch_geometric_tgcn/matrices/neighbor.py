@@ -7,7 +7,7 @@ from .degree import inverse_sqrt, node_sums
 class NeighborMatrix(RepresentingMatrix):
     r""":math:`\mathbf{P} = \mathbf{D}^{-1/2} \mathbf{A} \mathbf{D}^{-1/2}`
     without self loops, named :obj:`"neighbor"`: the matrix of
-    :class:`~torch_geometric_tgcn.TaylorNet`.
+    :class:`~torch_geometric_tgcn.nn.TaylorNet`.
 
     Existing loops get the weight 0, so :math:`\mathbf{P} \mathbf{X}` holds
     nothing of a node's own features. On a directed graph, the second

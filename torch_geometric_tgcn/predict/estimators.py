@@ -37,7 +37,7 @@ class NotFittedError(ValueError, AttributeError):
 
 @dataclass(eq=False, kw_only=True)
 class NodePredictor:
-    """The base of :class:`NodeClassifier` and :class:`NodeRegressor`. It
+    """The base of :class:`.NodeClassifier` and :class:`.NodeRegressor`. It
     trains a few networks, and weighs them by their validation scores.
 
     Args:
@@ -271,8 +271,8 @@ class NodeClassifier(NodePredictor):
     """Predicts one class for each node, or several labels, with no tuning.
 
     :obj:`data.y` holds an integer for each node, or a column of 0 and 1 for
-    each label. Negative values and NaN mean no label. The options are those
-    of :class:`NodePredictor`.
+    each label. Negative values and NaN mean no label. The options and the
+    other methods are those of :class:`.NodePredictor`.
     """
     _predicts_numbers = False
 
@@ -283,14 +283,14 @@ class NodeClassifier(NodePredictor):
 
     def predict_proba(self, data: Data, *, read_labels: bool = True) -> Tensor:
         """Returns each node's probability of each class or label. It takes
-        the arguments of :meth:`predict`."""
+        the arguments of :meth:`~.NodePredictor.predict`."""
         return self._answer(data, read_labels).clamp(0, 1)
 
 
 class NodeRegressor(NodePredictor):
     """Predicts one or more numbers for each node, with no tuning.
 
-    :obj:`data.y` holds them in any units, with NaN for none. The options are
-    those of :class:`NodePredictor`.
+    :obj:`data.y` holds them in any units, with NaN for none. The options and
+    methods are those of :class:`.NodePredictor`.
     """
     _predicts_numbers = True
