@@ -44,6 +44,20 @@ def test_blocks(kind, name, out_channels, variant, small_thresholds):
     ]) for out in outputs), 1e-4)
 
 
+@pytest.mark.parametrize('num_edges', [0, 200])
+@pytest.mark.parametrize('name', ['gcn', 'adjacency', 'pagerank'])
+def test_float64_in_place(kind, name, num_edges, small_thresholds):
+    x, edge_index, weight = random_graph(150, 200)
+    graph = edge_index[:, :num_edges], weight[:num_edges].double()
+    x = x.double().requires_grad_()
+    layer = make_layer(kind, 3, 2, 150, matrix=name).double()
+    outputs = layer(x, *graph), expected(layer, x, *graph, name)
+    tolerance = 1e-5 if name == 'pagerank' else 1e-12
+    assert_near(*outputs, tolerance)
+    assert_near(*(torch.autograd.grad(out.sum(), x)[0] for out in outputs),
+                tolerance)
+
+
 def test_blocks_with_second_and_batched_gradients(small_thresholds):
     x, *graph = random_graph(70, 200)
     layer, probes = make_layer('type1', 3, 2), torch.randn(4, 70, 2)

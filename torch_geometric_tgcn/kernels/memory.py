@@ -2,7 +2,6 @@
 import ctypes
 import mmap
 
-import torch
 from torch import Tensor
 
 from ..compat import is_plain
@@ -14,8 +13,8 @@ _LIBC = ctypes.CDLL(None) if hasattr(mmap, 'MADV_HUGEPAGE') else None
 
 
 def is_large(like: Tensor, num_rows: int, num_cols: int) -> bool:
-    return (4 * num_rows * num_cols >= LARGE_BYTES and like.is_cpu
-            and like.dtype == torch.float32 and is_plain(like))
+    return (like.element_size() * num_rows * num_cols >= LARGE_BYTES
+            and like.is_cpu and is_plain(like))
 
 
 def new_matrix(like: Tensor, num_rows: int, num_cols: int) -> Tensor:

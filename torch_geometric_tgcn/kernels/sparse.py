@@ -34,7 +34,10 @@ def multiply(matrix: Csr, x: Tensor, shift: OptTensor = None,
     if matrix.diagonal is not None:
         shift = matrix.diagonal if shift is None else matrix.diagonal + shift
     if is_large(x, matrix.shape[0], x.size(1)):
-        return _multiply_in_blocks(matrix, x, shift, add, factor, in_runs)
+        if x.dtype == torch.float32:
+            return _multiply_in_blocks(matrix, x, shift, add, factor, in_runs)
+        if x.dtype == torch.float64:
+            return add_into(_multiply_in_place(matrix, x, shift), add, factor)
     # A gathered value takes as long as several in a dense product.
     out = threads.run(4 * matrix.col.numel() * x.size(1), _sparse_product,
                       matrix, x, in_runs)
@@ -93,6 +96,14 @@ def _multiply_in_blocks(matrix: Csr, x: Tensor, shift: OptTensor,
         if add is not None:
             add_into(out[rows], add.expand_as(out)[rows], factor)
     return out
+
+
+def _multiply_in_place(matrix: Csr, x: Tensor, shift: OptTensor) -> Tensor:
+    """MKL adds to what is there, which saves a pass and allows huge pages."""
+    out = new_matrix(x, matrix.shape[0], x.size(1))
+    out = out.zero_() if shift is None else torch.mul(shift, x, out=out)
+    return out.addmm_(csr_tensor(matrix.rowptr, matrix.col, matrix.value,
+                                 matrix.shape), x)
 
 
 def _sparse_product(matrix: Csr, x: Tensor, in_runs: bool) -> Tensor:
