@@ -22,8 +22,8 @@ from .networks import Inputs, build
 from .recipes import Recipe
 
 EVAL_EVERY = 5
-# An epoch of less work gains nothing from threads. Cora's have half of this.
-THREADED_WORK = 1.2e6
+# Threads gain little on a graph whose first member has less work in an epoch.
+THREADED_WORK = 8e5  # CiteSeer's has 7e5.
 # In standard errors: how far a member may lag for its followers to be tried,
 # and by how much directions must lead to count as more than a way of listing.
 MAX_LAG, MIN_LEAD = 2.0, 1.0
@@ -41,6 +41,12 @@ class Trainer:
             (labels.val, ), mixture.task.blank(labels.y, mixture.num_val))
 
     def run(self) -> None:
+        if self.plan.recipes[0].work < THREADED_WORK:
+            threads.run_alone(self._add_members)
+        else:
+            self._add_members()
+
+    def _add_members(self) -> None:
         for recipe in self.plan.recipes:
             if self._is_worth_a_try(recipe):
                 self._add_copy(recipe)
@@ -77,9 +83,7 @@ class Trainer:
         else:
             self.left -= self.plan.work(recipe)
 
-        train = partial(self._train, recipe, len(old.copies))
-        network = (threads.run_alone(train) if recipe.work < THREADED_WORK else
-                   train())
+        network = self._train(recipe, len(old.copies))
         shown = self.shown if recipe.reads_labels else None
         factor = 1.0
         if mixture.task is MULTICLASS:
