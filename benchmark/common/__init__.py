@@ -1,2 +1,1 @@
-"""What the benchmark scripts share. It uses the package's public names only.
-"""
+"""What the benchmark scripts share."""

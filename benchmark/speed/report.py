@@ -52,11 +52,11 @@ OTHERS = (
     Row('new_graph', 'the same, a new graph in each call', ['GCNConv']),
     Row('learned_weights', 'the same, learnable edge weights', ['GCNConv']),
     Row('edge_route', 'the same, with a message hook', ['GCNConv']),
-    Row('first_step_memory', "the same, the first step's peak memory",
+    Row('first_step_memory', "the same, in the first step's peak memory",
         ['GCNConv'], unit='peak_mb'),
     Row('tagconv', '`TAGConv`, K = 3', (*FORMATS, 'edge_index')),
     Row('appnp', '`APPNP`, K = 10', (*FORMATS, 'edge_index')),
-    Row('compiled', 'our own layer, by compiling it', [PLAIN],
+    Row('compiled', 'our uncompiled layer, with `torch.compile`', [PLAIN],
         ', compiled'),
 )
 
@@ -197,8 +197,8 @@ def _machines(run: Record) -> str:
                          []).append(record['case'])
     usual, *others = sorted(cases, key=lambda machine: -len(cases[machine]))
     return '\n\n'.join([f'{usual}.', *(
-        f"For {', '.join(f'`{n}`' for n in dict.fromkeys(cases[machine]))}: "
-        f"{machine}." for machine in others)])
+        f"`speed.py --case {' '.join(dict.fromkeys(cases[machine]))}` ran on "
+        f"another: {machine}." for machine in others)])
 
 
 def all_times(run: Record) -> str:
