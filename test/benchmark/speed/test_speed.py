@@ -61,7 +61,8 @@ def test_a_case_merges_into_stored_results(run, tmp_path, monkeypatch, manual):
 
     run('speed', '--publish', file)
     page = manual()
-    assert '| CiteSeer' in page and '- `sparse_features`: ' in page
+    assert '| CiteSeer' in page
+    assert '`speed.py --case sparse_features` ran on another: ' in page
 
 
 def test_a_file_of_the_last_release_opens_whole(run, tmp_path, manual):
