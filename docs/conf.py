@@ -15,6 +15,7 @@ myst_enable_extensions = ['dollarmath']
 myst_heading_anchors = 3
 autodoc_member_order = 'bysource'
 autodoc_inherit_docstrings = False
+autodoc_preserve_defaults = True
 python_use_unqualified_type_names = True
 exclude_patterns = ['_build']
 html_title = f'Taylor convolutions {release}'
