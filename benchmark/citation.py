@@ -54,8 +54,8 @@ def parse_arguments() -> argparse.Namespace:
         "public, geom-gcn or own (default: a file's own, or else random)")
     parser.add_argument(
         '--metric', type=one_of(METRICS),
-        help=f"{', '.join(METRICS)}; r2 reads whole numbers as a regression "
-        f"(default: by the labels)")
+        help=f"{', '.join(METRICS)}; it also says what the labels are, as r2 "
+        f"does for whole numbers to regress (default: by the labels)")
     parser.add_argument('--directed', action='store_true', default=None,
                         help='keep the direction of edges')
     parser.add_argument(

@@ -16,7 +16,11 @@ from sklearn.neighbors import kneighbors_graph
 from torch import Tensor
 from torch_geometric import datasets
 from torch_geometric.data import Data, Dataset
-from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
+from torch_geometric.utils import (
+    coalesce,
+    from_scipy_sparse_matrix,
+    to_undirected,
+)
 
 from torch_geometric_tgcn.predict.features import Features
 from torch_geometric_tgcn.predict.graph import Graph
@@ -115,12 +119,28 @@ def load(name: str, root: Path, split: str = 'random', directed: bool = False,
     """The graph as the paper prepares it."""
     data = copy.copy(as_stored(name, root, split, directed, metric))
     if not directed:
-        data.edge_index, data.edge_weight = to_undirected(
-            data.edge_index, data.edge_weight, data.num_nodes, reduce='mean')
+        data.edge_index, data.edge_weight = _undirected(data)
+    if data.x is not None:
+        data.x = data.x.float()
     if name in CITATION:
         # PyG's `NormalizeFeatures` skips rows that sum to less than 1.
         data.x = torch.nn.functional.normalize(data.x, p=1, dim=1)
     return data
+
+
+def _undirected(data: Data) -> tuple[Tensor, Tensor | None]:
+    """Repeats add up, and each pair gets the heavier of its two directions."""
+    edges, size = data.edge_index, data.num_nodes
+
+    def merged(values: Tensor) -> tuple[Tensor, Tensor]:
+        return to_undirected(*coalesce(edges, values, size), size, 'max')
+
+    # Repeats stay, so that they also reach the models that take no weights.
+    pairs, count = merged(torch.ones_like(edges[0]))
+    weight = data.edge_weight
+    if weight is not None:
+        weight = (merged(weight)[1] / count).repeat_interleave(count)
+    return pairs.repeat_interleave(count, dim=1), weight
 
 
 @cache
@@ -164,6 +184,15 @@ def prepared_features(name: str, root: Path, metric: str | None) -> Tensor:
     data = as_stored(name, root, 'random', True, metric)
     graph = Graph.of(data)
     return Features.measure(data.x, graph)(data.x, graph)
+
+
+@cache
+def centred_if_rounded(x: Tensor) -> Tensor:
+    """Casts to float32. A column that would lose digits is centred first."""
+    if x.dtype == torch.float32:
+        return x
+    is_rounded = (x.float() != x).any(dim=0)
+    return (x - x.median(dim=0).values * is_rounded).float()
 
 
 @cache

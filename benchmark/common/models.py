@@ -24,6 +24,7 @@ PEERS = {peer.__name__: peer
 MODELS = (*PEERS, *CONVS, 'taylornet', 'deep')
 NEED_DENSE_FEATURES = ('gcn', 'cheb')
 IGNORE_WEIGHTS = ('sage', 'gat', 'gin', 'mlp')
+CENTRE_FEATURES = ('taylornet', 'deep')
 # The models that the paper does not have come with settings of their own.
 OWN_DEFAULTS = {
     'gcnii': {'layers': 8, 'hidden': 64},

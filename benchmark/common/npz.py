@@ -13,10 +13,12 @@ from .cli import UsageError, first_line
 from .splits import MASKS
 
 KEYS = ('x', 'edge_index', 'y', 'edge_weight', *MASKS)
+# What `.astype(str)` makes of the blank cells of NumPy and pandas.
+PRINTED_BLANKS = ('nan', 'None', '<NA>', 'NaT')
 
 
 def read(file: Path) -> Data:
-    """The labels are a float64 table, whose meaning is still open."""
+    """The labels are a table of numbers, whose meaning is still open."""
     arrays = _arrays(file)
     y = _labels(arrays['y'])
     data = Data(edge_index=_edges(arrays['edge_index'], len(y)), y=y,
@@ -58,7 +60,8 @@ def _array(archive: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
         raise UsageError(
             f"'{key}' holds Python objects, which are never unpickled; "
             f"convert it with .astype(float), class names with .astype(str) "
-            f"and a sparse matrix with .toarray(), and leave out a None"
+            f"once their blanks are '', and a sparse matrix with .toarray(), "
+            f"and leave out a None"
         ) from error
     if array.dtype.kind not in ('biufUS' if key == 'y' else 'biuf'):
         raise UsageError(f"'{key}' must hold real numbers (got {array.dtype})")
@@ -71,12 +74,22 @@ def _labels(y: np.ndarray) -> Tensor:
     if y.dtype.kind in 'US':
         if y.size != len(y):
             raise _wrong_shape('y', '[nodes] if it holds class names', y)
-        names, classes = np.unique(y.ravel(), return_inverse=True)
-        # `.astype(str)` turns a table's empty cells into these.
-        is_blank = np.isin(names, np.array(['', 'nan', 'None', '<NA>'],
-                                           y.dtype.kind))
-        y = np.where(is_blank[classes], -1, classes)
-    return _tensor(y, np.float64).reshape(len(y), -1)
+        y = _class_ids(y.ravel())
+    # Floats would merge large class ids.
+    dtype = {'i': np.int64, 'u': np.uint64}.get(y.dtype.kind, np.float64)
+    return _tensor(y, dtype).reshape(len(y), -1)
+
+
+def _class_ids(y: np.ndarray) -> np.ndarray:
+    """An empty name becomes -1."""
+    names, ids = np.unique(y, return_inverse=True)
+    for name in PRINTED_BLANKS:
+        if y.dtype.type(name) in names:
+            raise UsageError(
+                f"'y' holds {name!r}, which may be a class or a blank cell "
+                f"turned into text; rename the class, or write '' for no "
+                f"label")
+    return np.where(y == y.dtype.type(), -1, ids)
 
 
 def _edges(edges: np.ndarray, num_nodes: int) -> Tensor:
@@ -95,7 +108,9 @@ def _features(x: np.ndarray, num_nodes: int) -> Tensor:
     if x.ndim not in (1, 2) or len(x) != num_nodes or x.size == 0:
         raise _wrong_shape('x', f"[{num_nodes}, features], with a row for "
                            f"each row of 'y'", x)
-    return _tensor(x, np.float32).reshape(num_nodes, -1)
+    # Large numbers, such as times, keep their digits until they are centred.
+    dtype = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
+    return _tensor(x, dtype).reshape(num_nodes, -1)
 
 
 def _weights(weights: np.ndarray, num_edges: int) -> Tensor:

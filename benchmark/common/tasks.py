@@ -1,6 +1,7 @@
 """What a graph's labels mean, and how predictions of them are scored."""
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -18,6 +19,7 @@ TASKS = {
     'multilabel': ('several labels a node', ('roc_auc', 'micro_f1')),
     'regression': ('numbers to regress', ('r2', )),
 }
+MINUS_ONE = '-1 means no label, so turn the classes -1 and 1 into 0 and 1'
 
 
 def interpret(y: Tensor, metric: str | None) -> dict[str, Tensor | str]:
@@ -26,7 +28,8 @@ def interpret(y: Tensor, metric: str | None) -> dict[str, Tensor | str]:
     Classes become a vector that counts from 0, with -1 for none. The other
     tasks get a table of floats, with NaN for none.
     """
-    y = y.double().reshape(len(y), -1)
+    given = y.reshape(len(y), -1)
+    y = given.double()
     if y.isinf().any() or y.isnan().all():
         raise UsageError("'y' must hold finite labels, with NaN for none")
     task = _task(y, metric)
@@ -35,9 +38,11 @@ def interpret(y: Tensor, metric: str | None) -> dict[str, Tensor | str]:
         raise UsageError(f"'y' holds {words}, so --metric must be "
                          f"{' or '.join(metrics)}")
     if task == 'multiclass':
-        y = _classes(y, metric)
+        y = _classes(given, metric)
     elif task == 'multilabel':
-        y = y.masked_fill(y < 0, math.nan).float()
+        if not (y == 0).any():
+            raise UsageError(f"'y' holds no 0. {MINUS_ONE}")
+        y = y.masked_fill(y == -1, math.nan).float()
     return {'y': y, 'task': task, 'metric': metric or metrics[0]}
 
 
@@ -71,28 +76,40 @@ def _task(y: Tensor, metric: str | None) -> str:
     if metric == 'r2' or values.frac().any():
         return 'regression'
     if y.size(1) == 1:
+        if values.min() < -1:
+            raise UsageError(
+                f"'y' holds whole numbers down to {int(values.min())}; to "
+                f"regress them, add --metric r2, and if they are classes, "
+                f"count them from 0, with -1 for no label")
         return 'multiclass'
     if values.min() < -1 or values.max() > 1:
         return 'regression'
-    is_one_hot = (y == 1).sum(dim=1).max() <= 1 and metric in (None,
-                                                               'accuracy')
-    return 'multiclass' if is_one_hot else 'multilabel'
+    ones = (y == 1).sum(dim=1)
+    if ones.max() > 1 or metric not in (None, 'accuracy'):
+        return 'multilabel'
+    if metric is None and (y[ones == 0] == 0).any():
+        raise UsageError(
+            "'y' has one-hot rows and rows of zeros; if those nodes have no "
+            "label, add --metric accuracy, and if each 0 is a known no, add "
+            "--metric roc_auc")
+    return 'multiclass'
 
 
 def _classes(y: Tensor, metric: str | None) -> Tensor:
-    if y.size(1) > 1:
-        is_set, position = (y == 1).max(dim=1)
-        y = position.where(is_set, -1)
-    known = y.flatten() >= 0
-    ids, numbers = y.flatten()[known].unique(return_inverse=True)
+    table = y.numpy()  # torch cannot compare uint64.
+    labels = table[:, 0] if y.size(1) == 1 else np.where(
+        (table == 1).any(axis=1), (table == 1).argmax(axis=1), -1)
+    known = labels >= 0
+    ids, numbers = np.unique(labels[known], return_inverse=True)
     if len(ids) < 2:
-        raise UsageError(
-            "'y' has fewer than two classes. A negative label means none, so "
-            "turn the classes -1 and 1 into 0 and 1")
-    if len(ids) > len(numbers) / 2:
+        raise UsageError(f"'y' has fewer than two classes. {MINUS_ONE}")
+    if metric is None and len(ids) > len(numbers) / 2:
         raise UsageError(
             f"'y' has {len(ids)} classes for {len(numbers)} labelled nodes; "
-            f"if they are numbers to regress, add --metric r2")
+            f"add --metric r2 if they are numbers to regress, or else "
+            f"--metric accuracy")
     if metric == 'roc_auc' and len(ids) > 2:
         raise UsageError(f"ROC AUC needs two classes, and 'y' has {len(ids)}")
-    return torch.full((len(y), ), -1).masked_scatter(known, numbers)
+    classes = np.full(len(y), -1, np.int64)
+    classes[known] = numbers
+    return torch.from_numpy(classes)

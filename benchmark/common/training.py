@@ -37,6 +37,10 @@ def split_graph(settings: Settings, root: Path, seed: int, run: int) -> Data:
                  "'x' holds NaN or infinite values")
         raise UsageError(f'{name}: {fault}, which {settings.model} cannot '
                          f'take without --prepare_features')
+    elif (settings.model in models.CENTRE_FEATURES
+          and name not in datasets.CLASSES):
+        data.x = datasets.centred_if_rounded(
+            datasets.stored_for(settings, root).x)
     if settings.options.get('rescale'):
         data.x = datasets.rescaled(data.x)
     if data.task == 'regression':

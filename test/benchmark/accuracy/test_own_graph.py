@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from torch_geometric.utils import to_dense_adj
 
 from common import datasets, training
 from common.models import IGNORE_WEIGHTS, MODELS, settings_for
@@ -26,8 +27,11 @@ SAME_GRAPH = {
     'float labels': lambda a: {'y': a['y'].astype('f4')},
     'a column of labels': lambda a: {'y': a['y'].astype('u1')[:, None]},
     'class ids with gaps': lambda a: {'y': 10**9 + 7 * a['y']},
+    'ids beyond float64': lambda a: {'y': 2**62 + a['y']},
+    'ids beyond int64': lambda a: {'y': a['y'].astype('u8') + 2**63},
     'one-hot labels': lambda a: {'y': np.eye(3, dtype=bool)[a['y']]},
     'class names': lambda a: {'y': np.array(['ant', 'bee', 'cat'])[a['y']]},
+    'odd names': lambda a: {'y': np.array([b'-1', b'NA', b'none'])[a['y']]},
     'uint8 masks': lambda a: masks(a, lambda mask: mask.astype('u1')),
     'float masks': lambda a: masks(a, lambda mask: mask.astype(float)),
     'masks as rows': lambda a: masks(a, lambda mask: np.stack([mask, mask])),
@@ -85,6 +89,42 @@ def test_unlabelled_nodes_are_in_no_mask(save, arrays, kind, none, split):
     assert sum(data[key] for key in MASKS).tolist() == [0, 1, 1, 1, 1] * 30
 
 
+@pytest.mark.parametrize('blank, metric', [
+    (np.nan, None), (-1, None), (0, 'accuracy'), (0, 'roc_auc')])
+def test_one_hot_rows_beside_blank_ones(save, arrays, blank, metric):
+    y = np.eye(3)[arrays['y']]
+    y[::5] = blank
+    classes = np.where(np.arange(150) % 5, arrays['y'], -1)
+    assert np.array_equal(graph_of(save(y=y), metric=metric).y,
+                          y if metric == 'roc_auc' else classes)
+
+
+def test_the_metric_says_what_whole_numbers_are(save):
+    degrees = np.arange(150) % 31 - 15
+    numbers = datasets.load(str(save(y=degrees)), Path(), metric='r2')
+    assert numbers.y.flatten().tolist() == degrees.tolist()
+    many = graph_of(save(y=np.arange(150) % 100), metric='accuracy')
+    assert many.y.tolist() == [*range(100), *range(50)]
+
+
+@pytest.mark.parametrize('dtype', ['i4', 'i8', 'f8'])
+@pytest.mark.parametrize('options', [
+    'taylornet --epochs 30', 'deep --epochs 30', 'auto --budget 0.05',
+    'mlp --epochs 30 --prepare_features'])
+def test_times_keep_their_digits(compare, save, arrays, dtype, options):
+    # In float32, all of these are one number.
+    seconds = 1_700_000_000 + 20 * arrays['y'] + np.arange(150) % 7
+    file = save(x=seconds.astype(dtype), edge_index=[[0], [1]])
+    result, = compare('--dataset', file, '--runs', 1, '--model',
+                      *options.split(), epochs=None)
+    assert result['accuracy_mean'] > 95
+
+
+def test_a_model_that_does_not_centre_gets_the_features_as_they_are(save):
+    x = np.linspace(5, 6, 150)[:, None]
+    assert np.array_equal(graph_of(save(x=x)).x, x.astype('f4'))
+
+
 def test_regression_in_any_unit(compare, save, arrays):
     y = 1e9 + 1e4 * (arrays['y'] + 0.1 * arrays['x'][:, 0].astype(float))
     y[::10] = np.nan
@@ -123,6 +163,14 @@ def test_an_edge_keeps_its_weight_in_both_directions(save):
     assert data.edge_weight.tolist() == [3, 3, 5, 5]
 
 
+def test_repeated_edges_add_up(save):
+    edges = [[0, 0, 1, 1, 1], [1, 1, 0, 2, 2]]
+    for weights, (near, far) in ((..., (2, 2)), ([1, 2, 1, 4, 5], (3, 9))):
+        data = graph_of(save(edge_index=edges, edge_weight=weights))
+        matrix = to_dense_adj(data.edge_index, edge_attr=data.edge_weight)[0]
+        assert matrix.tolist() == [[0, near, 0], [near, 0, far], [0, far, 0]]
+
+
 def test_prepared_features_take_gaps_and_no_features(compare, save, arrays):
     x = 1e6 + 1e3 * arrays['x']
     x[::7, 0] = np.nan
@@ -151,6 +199,12 @@ FAULTS = [
     ({'y': 1}, r"'y' has the shape \[\]"),
     ({'y': np.arange(150)}, '150 classes.*--metric r2'),
     ({'y': np.tile([-1, 1], 75)}, 'classes -1 and 1 into 0 and 1'),
+    ({'y': np.tile([[-1, 1, 1], [1, -1, 1]], (75, 1))}, 'no 0.* into 0 and 1'),
+    ({'y': np.arange(150) % 5 - 2}, 'down to -2.*--metric r2.*-1 for no'),
+    ({'y': np.eye(150, 3)}, 'zeros.*--metric accuracy.*--metric roc_auc'),
+    *(({'y': np.tile([name, 'mild', 'severe'], 50).astype(kind)},
+       f"{name!r}, which may be a class.*rename the class, or write ''")
+      for name in ('None', 'nan', '<NA>') for kind in 'US'),
     ({'y': np.full(150, np.nan)}, 'finite labels'),
     ({'train_mask': np.arange(60)}, 'not node numbers'),
     ({'train_mask': np.ones(60)}, r"'train_mask' has the shape \[60\]"),
