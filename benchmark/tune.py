@@ -46,14 +46,17 @@ def main() -> None:
         2 if args.quick else FEWER_TRIALS.get(name, TRIALS)))
         for name, split in tasks(args)
         for model in dict.fromkeys(args.model or tuned.MODELS)]
-    for each in searches:  # Whatever will fail does so before any trial.
-        each.open(runner)
+    unfinished = [each for each in searches if not each.is_finished(runner)]
+    # A bad folder fails before any download, and bad data before any trial.
+    for each in unfinished:
+        tuned.trial_store(runner, each.dataset).check_writable()
+    for each in unfinished:
         datasets.load(each.dataset, args.root, each.split)
-    runner.share(search.complete, searches, 'searches')
+    runner.share(search.complete, unfinished, 'searches')
 
     rows = []
     for each in searches:
-        search.complete(runner, each)  # Reads what the workers stored.
+        search.complete(runner, each)  # Reads what is stored.
         names = (each.dataset, each.split, each.model)
         best = tuned.best_trial(runner, *names)
         values = ', '.join(f'{name}={value:.3g}' if isinstance(value, float)

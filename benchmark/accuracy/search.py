@@ -39,6 +39,13 @@ class Search:
                 f' with other ranges or another --quick; name another --out')
         return store, key
 
+    def is_finished(self, runner: Runner) -> bool:
+        store, key = self.open(runner)
+        trials = [{'trial': number, **key} for number in range(self.trials)]
+        return all(trial in store for trial in trials) and all(
+            {'finalist': number, **key} in store for number in _finalists(
+                [store.get(trial, dict) for trial in trials]))
+
 
 def complete(runner: Runner, search: Search) -> None:
     """Adds trials until there are enough, and repeats the best ones.
@@ -69,11 +76,15 @@ def complete(runner: Runner, search: Search) -> None:
     trials: list[Record] = []
     for number in range(search.trials):
         trials.append(store.get({'trial': number, **key}, new_trial))
-    # The best of many noisy scores is often just the luckiest.
-    ranked = sorted(range(search.trials), key=lambda i: -trials[i]['val'])
-    for number in ranked[:FINALISTS]:
+    for number in _finalists(trials):
         store.get({'finalist': number, **key},
                   partial(scored, trials[number], is_finalist=True))
+
+
+def _finalists(trials: list[Record]) -> list[int]:
+    """The best of many noisy scores is often just the luckiest."""
+    ranked = sorted(range(len(trials)), key=lambda i: -trials[i]['val'])
+    return ranked[:FINALISTS]
 
 
 def _suggest(model: str, earlier: list[Record]) -> Record:

@@ -46,16 +46,19 @@ class Store:
         return [(record['settings'], record['result'])
                 for record in self._records.values()]
 
+    def check_writable(self) -> None:
+        check_writable(self.file.resolve().parent)
+
     def get(self, settings: Record, compute: Callable[[], Record]) -> Record:
         """Returns the stored result, or computes and stores it."""
         key = _key(settings)
         if key not in self._records:  # Another process may have added it.
             self._records |= _read(self.file, {})
         if key not in self._records:
-            file = self.file.resolve()
-            check_writable(file.parent)
+            self.check_writable()
             record = {'format': FORMAT, 'settings': settings,
                       'versions': files.versions(), 'result': compute()}
+            file = self.file.resolve()
             file.parent.mkdir(parents=True, exist_ok=True)
             # Beside the file is the one folder that all its writers share.
             with FileLock(file.with_name(f'.{file.name}.lock'), mode=0o666):

@@ -44,6 +44,13 @@ def test_a_stopped_search_ends_as_an_unbroken_one(run, tmp_path, monkeypatch):
             tmp_path / 'whole', 'mlp', stage)
 
 
+def test_finished_searches_print_without_their_data(run, monkeypatch):
+    monkeypatch.setattr('common.datasets.load', None)
+    monkeypatch.setattr('common.store.check_writable', None)
+    rows = run('tune').splitlines()[2:]
+    assert len(rows) == len(tuned.TASKS) * len(tuned.MODELS)
+
+
 def test_resumes_no_other_search(run, tmp_path, monkeypatch):
     options = ('tune', '--dataset', 'Digits', '--model', 'mlp', '--out',
                tmp_path)

@@ -70,6 +70,7 @@ def test_a_read_only_folder_is_refused_before_any_work(run, read_only, command,
         monkeypatch.setattr('sys.platform', 'linux')
     monkeypatch.setattr('torch.manual_seed', None)
     monkeypatch.setattr(workers, 'pool', None)
+    monkeypatch.setattr('common.datasets.open_dataset', None)
     with pytest.raises(SystemExit, match='cannot write into .*Read-only'):
         run(*command.split(), read_only / 'new')
 
