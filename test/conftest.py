@@ -1,6 +1,7 @@
 import importlib
 import os
-import socket
+import runpy
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,20 @@ settings.register_profile('seeded', derandomize=True, database=None,
 settings.load_profile('seeded')
 torch.set_num_threads(1)  # The tests run side by side.
 
+# Each Python that a test starts finds the guard on its path, and runs it too.
+OFFLINE = Path(__file__).parent / 'benchmark' / 'offline'
+runpy.run_path(str(OFFLINE / 'sitecustomize.py'))
+os.environ['PYTHONPATH'] = os.pathsep.join(
+    filter(None, [str(OFFLINE), os.environ.get('PYTHONPATH')]))
+
+
+def pytest_configure(config):
+    # These caches would go into the user's home, and into the checkout.
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    for name in ('MPLCONFIGDIR', 'HYPOTHESIS_STORAGE_DIRECTORY'):
+        os.environ.setdefault(name, folder.name)
+
 
 def pytest_addoption(parser):
     parser.addoption('--require-sparse', action='store_true',
@@ -24,12 +39,7 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_offline(monkeypatch):
-    def refuse(*args, **kwargs):
-        raise OSError('the tests run offline')
-
-    monkeypatch.setattr(socket, 'create_connection', refuse)
-    monkeypatch.setattr(socket, 'getaddrinfo', refuse)
+def seeded():
     seed_everything(0)  # PyG also draws from NumPy and from `random`.
 
 
