@@ -224,6 +224,17 @@ def test_a_damaged_cache_is_replaced(tmp_path, monkeypatch):
     assert is_from_the_cache()
 
 
+def test_each_dtype_and_processor_has_its_own_cache(tmp_path, monkeypatch):
+    # Processes that add to one index at once may take the same file number.
+    monkeypatch.setattr('numba.config.CACHE_DIR', str(tmp_path))
+    fused.task.__wrapped__('sorting', torch.int32)
+    fused.task.__wrapped__('sorting', torch.int64)
+    monkeypatch.setattr('numba.config.CPU_NAME', 'haswell-like')
+    fused.task.__wrapped__('sorting', torch.int32)
+    assert len(list(tmp_path.rglob('*.nbi'))) == 3
+    assert len(list(tmp_path.rglob('*.1.nbc'))) == 3
+
+
 def test_a_numba_that_cannot_compile_is_not_used(monkeypatch):
     monkeypatch.setattr('numba.config.DISABLE_JIT', 1)
     assert not backend.has_fused.__wrapped__()

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -20,17 +21,23 @@ OPTIONS: dict[str, Any] = dict(error_model='numpy', _nrt=False)
 def task(module: str, dtype: torch.dtype) -> Any:
     """The module's ``run``, whose job points to values of this dtype."""
     import numba
+    from numba.core.registry import cpu_target
 
-    run = importlib.import_module(f'.{module}', __package__).run
+    loop = importlib.import_module(f'.{module}', __package__).run
+    # Another thread may be naming the same loop for another dtype.
+    run = FunctionType(loop.__code__, loop.__globals__)
     values = getattr(numba, str(dtype).removeprefix('torch.'))
     signature = numba.void(numba.int64, numba.int64,
                            numba.types.CPointer(values))
-    # The name is the cache's key. Numba itself watches only the loop's file.
+    # Numba watches only the loop's own file, and numbers the variants of one
+    # name with no lock. So all that shapes the machine code is in the name.
     sources = sorted(Path(__file__).parent.glob('*.py'))
-    version = xxh3_64_hexdigest(b''.join(map(Path.read_bytes, sources)))
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    version = xxh3_64_hexdigest(b''.join(map(Path.read_bytes, sources))
+                                + f'{numba.__version__} {processor}'.encode())
     function: Any
     for copy in ('a', 'b'):  # The second replaces a damaged first.
-        run.__qualname__ = f'run_{version}_{copy}'
+        run.__qualname__ = f'run_{values}_{version}_{copy}'
         with contextlib.suppress(Exception):
             function = numba.cfunc(signature, cache=True, **OPTIONS)(run)
             break
