@@ -2,6 +2,7 @@
 call is run. A new release of either that breaks us is mended here.
 """
 import ctypes
+import traceback
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import Linear, MessagePassing
 
 F = TypeVar('F', bound=Callable[..., Any])
 Conversion = Callable[[Tensor], Tensor]
@@ -145,6 +146,14 @@ def is_last_backward() -> bool:
     return not torch._C._autograd._get_current_graph_task_keep_graph()
 
 
+def is_in_legacy_load() -> bool:
+    """Whether ``torch.load`` is opening its older format, in which tensors get
+    their values only after all objects are built.
+    """
+    return any(frame.f_code is torch.serialization._legacy_load.__code__
+               for frame, _ in traceback.walk_stack(None))
+
+
 # Modules #####################################################################
 
 
@@ -169,8 +178,21 @@ def runs_bare(module: Module) -> bool:
 
 
 def has_any_hooks(module: Module) -> bool:
-    return any(hooks for name, hooks in vars(module).items()
-               if name.endswith('_hooks'))
+    """The hook that gives PyG's lazy ``Linear`` its size does not count."""
+    return any(
+        getattr(hook, '__func__', None) is not Linear.initialize_parameters
+        for name, hooks in vars(module).items() if name.endswith('_hooks')
+        for hook in hooks.values())
+
+
+def patched_methods(module: Module) -> list[str]:
+    """The names of the methods that are set on the instance."""
+    # PyG sets `propagate` to these, for `explain` and `decomposed_layers`.
+    own = [getattr(module, name, None)
+           for name in ('_orig_propagate', '_jinja_propagate')]
+    return [name for name, value in vars(module).items()
+            if callable(getattr(type(module), name, None))
+            and value not in own]
 
 
 def has_message_hooks(layer: MessagePassing) -> bool:

@@ -13,7 +13,8 @@ def convert_gcn(model: torch.nn.Module, **kwargs: Any) -> torch.nn.Module:
 
     It changes the model in place and returns it, with the same outputs. The
     weights stay the same objects. Make a new optimizer to train ``alpha``
-    too. If one layer cannot be converted, it raises and changes nothing.
+    too, which is frozen where the layer's weight is. If one layer cannot be
+    converted, it raises and changes nothing.
 
     A new layer uses the graph that it is called with, even where
     ``cached=True`` made the old one serve an earlier graph.

@@ -1,12 +1,15 @@
 """Builds a layer that computes what a ``GCNConv`` does."""
 import copy
+from itertools import chain
 from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import GCNConv, Linear
+from torch_geometric.nn import GCNConv, Linear, SumAggregation
 
-from ...compat import has_any_hooks
+from ...compat import has_any_hooks, patched_methods
+
+PARTS = {'': GCNConv, 'lin': Linear, 'aggr_module': SumAggregation}
 
 
 def from_gcn(cls: Any, conv: GCNConv, share: bool, **kwargs: Any) -> Any:
@@ -15,29 +18,44 @@ def from_gcn(cls: Any, conv: GCNConv, share: bool, **kwargs: Any) -> Any:
     improved = bool(conv.improved and conv.add_self_loops)
     with torch.random.fork_rng(devices=[]), torch.device('cpu'):
         layer = cls(-1 if is_lazy(weight) else weight.size(1),
-                    conv.out_channels, improved, conv.cached,
+                    conv.lin.out_channels, improved, conv.cached,
                     conv.add_self_loops, conv.normalize, conv.bias is not None,
                     aggr=conv.aggr, flow=conv.flow, node_dim=conv.node_dim,
                     decomposed_layers=conv.decomposed_layers, **kwargs)
-    layer.to(weight.device, weight.dtype).train(conv.training)
-    if not is_lazy(weight):
-        layer.lin.weight = weight if share else copy.deepcopy(weight)
+    layer.to(weight.device, weight.dtype)
+    layer.lin.weight = weight if share else copy.deepcopy(weight)
     layer.bias = conv.bias if share else copy.deepcopy(conv.bias)
+    if 'train_alpha' not in kwargs:
+        # It stays a parameter, so that unfreezing the model reaches it too.
+        layer.raw_alpha.requires_grad_(weight.requires_grad)
     layer.improved, layer.gcnconv_loops = conv.improved, True
-    return layer
+    return layer.train(conv.training)
 
 
 def _check_convertible(conv: GCNConv, options: dict[str, Any]) -> None:
-    if type(conv) is not GCNConv or type(conv.lin) is not Linear:
-        raise TypeError(
-            f"Only a plain 'GCNConv' can be converted: '{type(conv).__name__}'"
-            f" or its 'lin' may compute something else. Build a 'TaylorConv' "
-            f"and load the weights with 'strict=False'")
     unknown = sorted(set(options) - {'train_alpha', 'shift_scale'})
     if unknown:
         raise ValueError(f"{unknown} would change the outputs. Only "
                          f"'train_alpha' and 'shift_scale' can be set")
-    modules = [conv] if is_lazy(conv.lin.weight) else [conv, conv.lin]
-    if any(map(has_any_hooks, modules)):
-        raise ValueError("The 'GCNConv' has hooks, which would be lost. "
-                         "Remove them, and register them on the new layer")
+    for path, plain in PARTS.items():
+        part = conv.get_submodule(path)
+        name = f"The layer's '{path}'" if path else 'The layer'
+        if type(part) is not plain:
+            raise TypeError(
+                f"{name} is a '{type(part).__name__}', and only PyG's plain "
+                f"'{plain.__name__}' can be converted. Build a 'TaylorConv' "
+                f"and load the weights with 'strict=False'")
+        if has_any_hooks(part):
+            raise ValueError(f"{name} has hooks, which would be lost. Remove "
+                             f"them, and register them on the new layer")
+        if methods := patched_methods(part):
+            raise ValueError(f"{name} has {methods} set on the instance, "
+                             f"which would be lost. Delete them first")
+    if conv.explain:
+        raise ValueError("The layer is being explained, and its edge mask "
+                         "would be lost. Call 'clear_masks' first")
+    held = dict(chain(conv.named_modules(), conv.named_parameters(),
+                      conv.named_buffers()))
+    if added := sorted(held.keys() - {*PARTS, 'lin.weight', 'bias'}):
+        raise ValueError(f"The layer also holds {added}, which would be lost. "
+                         f"Remove them first")

@@ -69,6 +69,7 @@ class TaylorConv(TaylorLayer):
 
         Args:
             conv: The layer to convert.
-            **kwargs: :obj:`train_alpha` and :obj:`shift_scale`.
+            **kwargs: :obj:`train_alpha` and :obj:`shift_scale`. By default,
+                ``alpha`` is frozen if the weight of :obj:`conv` is.
         """
         return from_gcn(cls, conv, False, **kwargs)
