@@ -54,6 +54,12 @@ def saved(x, **options):
                       **options)
 
 
+def saved_in_the_older_format(x, **options):
+    torch.save(x, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True,
+                      **options)
+
+
 def under(mode, function, *args):
     with mode:
         return function(*args)
@@ -346,6 +352,42 @@ def test_a_stored_file_opens():
     wanted[tuple(stored['places'])] = stored['values']
     assert_same(stored['x'], wanted)
     assert saved(stored['x'], map_location='meta').shape == wanted.shape
+
+
+@pytest.mark.parametrize('first_use', [
+    torch.sum, copy.deepcopy, saved, saved_in_the_older_format, repr,
+    lambda x: pickle.loads(pickle.dumps(x)),
+    lambda x: under(torch.inference_mode(), F.linear, x, W),
+    lambda x: torch.func.grad(lambda w: F.linear(x, w).sum())(W)])
+def test_torchs_older_file_format(first_use):
+    sparse, dense = pair()
+    x, rows = saved_in_the_older_format([sparse, sparse[5:9]])
+    first_use(x)
+    assert is_sparse(x)
+    assert_same([x, rows], [dense, dense[5:9]])
+    w = W.clone().requires_grad_()
+    assert_same(*(torch.autograd.grad(F.linear(each, w).sum(), w)
+                  for each in (x, dense)))
+
+
+def test_a_damaged_file_in_the_older_format_is_refused_on_use():
+    class Damaged:
+        def __reduce__(self):
+            return from_rows, (torch.tensor([0, 2]), torch.tensor([0, 4]),
+                               torch.ones(2), 4)
+
+    x = saved_in_the_older_format(Damaged())
+    for use in (torch.sum, lambda x: F.linear(x, torch.ones(1, 4))):
+        with pytest.raises(ValueError, match='damaged'):
+            use(x)
+
+
+def test_the_older_format_refuses_a_device_that_needs_dense_values(
+        monkeypatch):
+    x, _ = pair()
+    monkeypatch.setattr('torch_geometric_tgcn.features.tensor.DEVICES', ())
+    with pytest.raises(ValueError, match="map_location='cpu'"):
+        saved_in_the_older_format(x)
 
 
 @pytest.mark.parametrize('rowptr, col', [([0, 2], [0, 4]), ([0, 3], [0, 1]),

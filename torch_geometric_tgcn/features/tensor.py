@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions.utils import lazy_property
 from torch.utils.data import get_worker_info
 from torch_geometric.typing import OptTensor
 
@@ -45,6 +46,16 @@ BELOW_AUTOGRAD: dict[Any, Callable[..., OptTensor]] = {}
 class Memory:
     """What a tensor and its views share. It never holds both forms."""
     content: Entries | Tensor
+
+
+class LoadingMemory(Memory):
+    """Reads saved rows on first use, as they are still being loaded."""
+    def __init__(self, *rows: Any) -> None:
+        self.rows = rows
+
+    @lazy_property
+    def content(self) -> Entries:
+        return _checked_entries(*self.rows)
 
 
 class FeatureTensor(Tensor):
@@ -139,16 +150,30 @@ def sparse_layout(x: FeatureTensor) -> Tensor:
 def from_rows(rowptr: Tensor, col: Tensor, values: Tensor,
               width: int) -> Tensor:
     """Opens saved features. Files hold its name and its arguments."""
+    like = torch.empty(len(rowptr) - 1, width, dtype=values.dtype,
+                       device='meta')
     if values.is_meta:
-        return values.new_empty(len(rowptr) - 1, width)
+        return like
+    stays_sparse = values.device.type in DEVICES
+    if not compat.is_in_legacy_load():
+        entries = _checked_entries(rowptr, col, values, width)
+        return FeatureTensor.of(entries) if stays_sparse else entries.dense()
+    if not stays_sparse:
+        raise ValueError(f"Sparse features in torch's older file format cannot"
+                         f" be loaded onto '{values.device}'. Pass "
+                         f"map_location='cpu', and move them afterwards")
+    return FeatureTensor(LoadingMemory(rowptr, col, values, width), like,
+                         values.device)
+
+
+def _checked_entries(rowptr: Tensor, col: Tensor, values: Tensor,
+                     width: int) -> Entries:
     try:  # The kernels trust their indices.
         compat.check_rows(rowptr.cpu(), col.cpu(), values.cpu(), width)
     except RuntimeError as error:
         raise ValueError(f"The saved sparse features are damaged: "
                          f"{error}") from error
-    entries = Entries.of_rows(rowptr, col, values, width)
-    return (FeatureTensor.of(entries)
-            if values.device.type in DEVICES else entries.dense())
+    return Entries.of_rows(rowptr, col, values, width)
 
 
 from_rows.__module__ = __package__  # So that this file is free to move.
