@@ -17,7 +17,9 @@ def graph_degrees(x: Tensor, node_dim: int, graph: Adj, edge_weight: OptTensor,
     num_nodes = x.size(node_dim)
     edge_index, edge_weight = to_edges(graph, edge_weight, num_nodes)
     weight = fill_weights(edge_index, edge_weight, working_dtype(x))
-    return row_sums(oriented(edge_index.long(), flow), weight, num_nodes)
+    # Autograd keeps a copy, so that the caller may edit its edges.
+    edges = edge_index.to(torch.int64, copy=weight.requires_grad)
+    return row_sums(oriented(edges, flow), weight, num_nodes)
 
 
 def row_sums(edge_index: Tensor, edge_weight: Tensor,

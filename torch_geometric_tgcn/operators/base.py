@@ -14,6 +14,11 @@ class Operator(ABC):
     """A square matrix S. Its methods take dense features of 32 or 64 bits."""
     sends_messages = False
 
+    @property
+    def requires_grad(self) -> bool:
+        """Whether S may need a gradient, for which a product keeps its x."""
+        return True
+
     @abstractmethod
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         """Returns ``S @ x + add`` in new memory."""

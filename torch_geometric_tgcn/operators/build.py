@@ -117,10 +117,9 @@ def _unsorted(matrix: RepresentingMatrix, edge_index: Tensor,
         ends, shift = _savable(edge_index, edge_index.dtype).unbind(0), None
         if flow == 'target_to_source':
             ends = ends[::-1]
-    else:  # With a copy, the caller may reuse its edges before the backward.
-        edges, value, diagonal = graph_entries(
-            matrix, edge_index.to(torch.int64, copy=torch.is_grad_enabled()),
-            edge_weight, num_nodes, dtype, flow)
+    else:
+        edges, value, diagonal = graph_entries(matrix, edge_index, edge_weight,
+                                               num_nodes, dtype, flow)
         ends, shift = edges.unbind(0), diagonal.unsqueeze(1)
     if is_captured(edge_index):  # The warm-up has to tell.
         has_long_sums = source.holder.may_have_hub(ends[1])

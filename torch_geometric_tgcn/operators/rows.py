@@ -25,6 +25,11 @@ class CompressedRows(Operator):
         if isinstance(rows, Csr) and entries is None:
             self.constant = rows.side(transposed)
 
+    @property
+    def requires_grad(self) -> bool:
+        return any(part is not None and part.requires_grad
+                   for part in (self.matrix.entries, self.shift))
+
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         if add is not None and add.element_size() < x.element_size():
             add = add.to(x.dtype)  # The kernels take one dtype.
@@ -92,8 +97,10 @@ class _Polynomial(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Csr, alpha: Tensor, theta: Tensor,
                 x: Tensor) -> Tensor:
+        _, needs_alpha, needs_theta, _ = ctx.needs_input_grad
         ctx.rows = rows
-        ctx.save_for_backward(alpha, theta, x)
+        ctx.save_for_backward(alpha, theta,
+                              x if needs_alpha or needs_theta else None)
         if fused.takes_polynomial(rows, alpha, theta, x):
             return polynomials.polynomial(rows, alpha, theta, x)
         return Operator.polynomial(CompressedRows(Sparse(rows), alpha), theta,
@@ -102,9 +109,8 @@ class _Polynomial(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
         alpha, theta, x = ctx.saved_tensors
-        _, needs_alpha, needs_theta, needs_x = ctx.needs_input_grad
+        _, _, needs_theta, needs_x = ctx.needs_input_grad
         rows = take_rows(ctx)
-        x = x if needs_alpha or needs_theta else None
         if not torch.is_grad_enabled() and fused.takes_polynomial(
                 rows.side(True), alpha, theta, grad, x):
             of_x, of_theta = polynomials.polynomial_gradients(

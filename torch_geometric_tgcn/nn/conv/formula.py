@@ -61,6 +61,10 @@ class Formula:
             weight = None if hops_first else bare_weight(lin, x, self.bias)
             if weight is not None:
                 return S.apply_weighted(x, weight, self.bias)
+        if (hops_first and torch.is_grad_enabled() and S.requires_grad
+                and not any(p.requires_grad
+                            for p in self.lins[0].parameters())):
+            x = x.clone()  # With frozen weights, `GCNConv` lets x be edited.
         if self.theta is None or len(self.lins) > 1:
             if hops_first:
                 return self.combine(S.powers(x, self.order))
@@ -167,8 +171,8 @@ def is_its_formula(layer: Any) -> bool:
 
 
 def rounded(out: Tensor, x: Tensor, bias: OptTensor) -> Tensor:
-    """Gives the output the dtype that ``GCNConv`` would return."""
-    dtype = x.dtype
+    """Gives the output the dtype and the strides of ``GCNConv``'s."""
+    out, dtype = out.contiguous(), x.dtype
     if bias is not None and bias.dtype != dtype:
         dtype = torch.promote_types(dtype, bias.dtype)
     return out if out.dtype == dtype else out.to(dtype)
