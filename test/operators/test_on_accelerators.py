@@ -225,6 +225,19 @@ def test_a_hub_is_summed_in_float64():
         assert out[0].item() == pytest.approx(10_000, rel=1e-5)
 
 
+@on_pretend_device
+def test_a_layer_adds_no_int64_by_index(monkeypatch):
+    def as_on_mps(out, *args):
+        assert out.dtype != torch.int64
+        return torch.Tensor.index_add_(out, *args)
+
+    monkeypatch.setattr(PretendTensor, 'index_add_', as_on_mps)
+    layer, graph = make_layer('type1'), random_graph(1000, MEDIUM)
+    with without_float64():
+        out = moved(layer)[0](*moved(*graph)).cpu()
+    assert_near(out, expected(layer, *graph))
+
+
 @pytest.mark.parametrize('num_edges', [10, MAX_COPIED + 1])
 @pytest.mark.parametrize('normalize', [True, False])
 @on_pretend_device

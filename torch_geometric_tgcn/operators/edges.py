@@ -7,6 +7,7 @@ from torch_geometric.utils import scatter
 
 from ..compat import has_values, in_script, is_eager, nothing
 from ..kernels.compression import HUB_ENTRIES
+from ..kernels.csr import index_dtype
 from ..matrices.degree import for_long_sums
 from ..matrices.facts import Facts, is_known, knowing
 from .base import Operator, plus
@@ -67,8 +68,10 @@ def has_hub(target: Tensor, num_nodes: int) -> bool:
 
 def _are_hubs(target: Tensor, num_nodes: int) -> Tensor:
     # On an accelerator, `bincount` would read back the bounds first.
-    return target.new_zeros(num_nodes).index_add_(
-        0, target, target.new_ones(1).expand_as(target)) > HUB_ENTRIES
+    # In torch 2.8, MPS cannot add int64 by index.
+    one = target.new_ones(1, dtype=index_dtype(target.numel()))
+    return one.new_zeros(num_nodes).index_add_(
+        0, target, one.expand_as(target)) > HUB_ENTRIES
 
 
 @in_script(nothing)
