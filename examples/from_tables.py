@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch_geometric.data import Data
-from torch_geometric.transforms import ToUndirected
 
 from torch_geometric_tgcn import NodeClassifier, NodeRegressor
 
@@ -104,7 +103,7 @@ def read_graph(nodes: pd.DataFrame, args: argparse.Namespace) -> Data:
         weights = numbers(edges[args.weight], args)
         refuse(edges[args.weight], np.isnan(weights), 'is no weight')
         data.edge_weight = torch.tensor(weights)
-    return ToUndirected(reduce='max')(data) if args.undirected else data
+    return data
 
 
 def as_text(cells: pd.Series) -> pd.Series:
@@ -117,16 +116,17 @@ def predict(args: argparse.Namespace) -> pd.DataFrame:
                        [args.id, args.column, *args.text, *args.drop], args)
     data, labels = read_graph(nodes, args), nodes[args.column]
     result = pd.DataFrame({'id': as_text(nodes[args.id]).to_numpy()})
+    options = {'budget': args.budget, 'directed': args.directed}
     if args.regression:
         data.y = torch.tensor(numbers(labels, args))
-        model = NodeRegressor(budget=args.budget).fit(data)
+        model = NodeRegressor(**options).fit(data)
         result['known'] = data.y.numpy()
         result['prediction'] = model.predict(data).numpy()
     else:
         classes = categories(labels, args)
         print('Classes:', classes.value_counts().to_dict())
         data.y = torch.tensor(classes.codes).long()  # A blank is -1.
-        model = NodeClassifier(budget=args.budget).fit(data)
+        model = NodeClassifier(**options).fit(data)
         result['known'] = as_text(labels).where(classes.codes >= 0).to_numpy()
         result['prediction'] = as_text(
             pd.Series(classes.categories[model.predict(data).numpy()]))
@@ -148,14 +148,14 @@ def parse() -> argparse.Namespace:
     add('--ends', nargs=2, default=['source', 'target'], metavar='COLUMN',
         help="the edges' columns of ids (default: source target)")
     add('--weight', metavar='COLUMN', help="the edges' column of weights")
-    add('--undirected', action='store_true',
-        help="an edge's direction means nothing")
+    add('--undirected', dest='directed', action='store_false', default=None,
+        help="an edge's direction means nothing (default: validation decides)")
     add('--text', nargs='+', default=[], metavar='COLUMN',
         help='features that are categories, not numbers')
     add('--drop', nargs='+', default=[], metavar='COLUMN',
         help='columns to leave out, such as names')
     add('--missing', nargs='*', metavar='CELL',
-        help='what else marks a missing value, such as NA')
+        help='what else marks a missing value in every column, such as NA')
     add('--decimal', choices=['.', ','], default='.', metavar='MARK',
         help='a point (the default) or a comma')
     add('--sep', help='the separator (default: that of the header)')

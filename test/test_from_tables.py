@@ -1,5 +1,6 @@
 """Runs the example on tables as spreadsheets save them."""
 import csv
+import itertools
 import runpy
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torch_geometric_tgcn import NodeClassifier
+from torch_geometric_tgcn import NodeClassifier, NodeRegressor
 
 pytest.importorskip('pandas')
 
@@ -39,19 +40,21 @@ def run(tmp_path, monkeypatch):
 
 @pytest.fixture
 def read(run, monkeypatch):
-    """Returns the graph that the predictor would get."""
+    """Returns the graph that the predictor would get, and its ``directed``."""
     class Reached(Exception):
         pass
 
     def fit(model, data):
+        data.directed = model.directed
         raise Reached(data)
 
-    def call(*options, **files):
+    def call(*options, column='plan', **files):
         with pytest.raises(Reached) as reached:
-            run('plan', *options, **files)
+            run(column, *options, **files)
         return reached.value.args[0]
 
     monkeypatch.setattr(NodeClassifier, 'fit', fit)
+    monkeypatch.setattr(NodeRegressor, 'fit', fit)
     return call
 
 
@@ -66,9 +69,33 @@ def test_it_predicts_the_blank_labels_and_keeps_text_as_text(run):
     assert [row['known'] for row in rows[3:6]] == ["'@home", '', "'@home"]
 
 
-def test_directions_can_be_dropped(read):
-    data = read('--undirected')
-    assert data.is_undirected() and data.edge_weight.tolist() == [1.5] * 78
+@pytest.mark.parametrize('column, options', [
+    ('plan', []), ('spend', ['--regression', '--drop', 'plan'])])
+def test_the_predictor_gets_every_edge_and_is_told_of_directions(read, column,
+                                                                 options):
+    for flags, directed in (([], None), (['--undirected'], False)):
+        data = read(*options, *flags, column=column,
+                    edges=EDGES + '000,001,2\n')
+        assert data.get('directed') is directed
+        assert data.edge_weight.tolist() == [1.5] * 39 + [2]
+
+
+@pytest.mark.parametrize('name', ['None', 'NA', '-1'])
+def test_any_name_can_be_a_class(read, name):
+    data = read('--missing', nodes=NODES.replace('basic', name))
+    assert data.y.tolist() == [i // 20 if i % 4 else -1 for i in range(40)]
+
+
+def test_numbers_keep_their_signs_and_digits(read):
+    cells = {'time': [1_700_000_000.125 + i for i in range(40)],
+             'degrees': list(range(-20, 20))}
+    nodes = 'id,region,time,degrees\n' + ''.join(
+        f"{i:03},N,{cells['time'][i]},{cells['degrees'][i]}\n"
+        for i in range(40))
+    for target, feature in itertools.permutations(cells):
+        data = read('--regression', column=target, nodes=nodes)
+        assert data.y.tolist() == cells[target]
+        assert data.x[:, 1].tolist() == cells[feature]
 
 
 def test_it_predicts_a_number(run):
@@ -117,9 +144,8 @@ def test_a_fault_is_named(run, file, old, new, message):
         run('plan', **{file: text})
 
 
-def test_an_ambiguous_file_is_not_guessed(run, read):
+def test_an_ambiguous_file_is_not_guessed(run):
     with pytest.raises(SystemExit, match='--encoding'):
         run('plan', encoding='cp1252')
     with pytest.raises(SystemExit, match="'0.5' is not a plain number"):
         run('plan', '--decimal', ',')
-    assert read('--missing', nodes=NODES.replace('basic', 'NA')).y[1] == 0
