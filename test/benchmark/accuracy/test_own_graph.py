@@ -177,7 +177,8 @@ def test_prepared_features_take_gaps_and_no_features(compare, save, arrays):
     options = ('--model', 'gcn', '--prepare_features')
     result, = compare('--dataset', save(x=x), *options, epochs=30)
     assert result['accuracy_mean'] > 95
-    assert graph_of(save(x=...), prepare_features=True).x.shape == (150, 3)
+    bare = save(x=..., edge_index=np.unique(arrays['edge_index'], axis=1))
+    assert graph_of(bare, prepare_features=True).x.shape == (150, 3)
 
 
 FAULTS = [
