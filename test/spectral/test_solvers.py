@@ -1,19 +1,20 @@
 """The sparse solvers, on graphs whose eigenvalues crowd or repeat."""
 import math
+from functools import reduce
 
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
 from scipy.sparse.csgraph import laplacian
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import eigsh, splu
 from scipy.spatial import KDTree
 from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
 
 from reference import assert_near, dense_matrix
 from torch_geometric_tgcn.spectral import (
     FourierBasis,
-    inverse,
+    factors,
     solvers,
     spectral_radius,
 )
@@ -50,6 +51,11 @@ def power_law(n):
     return join(new, (new * np.random.rand(len(new))**3).astype(int))
 
 
+def spider(legs, length):
+    nodes = np.arange(legs * length)
+    return join(nodes + 1, np.where(nodes % length, nodes, 0))
+
+
 def linked(A, node, others):
     A = A.tolil()
     A[node, others] = A[others, node] = 1
@@ -64,14 +70,31 @@ GRAPHS = {
     'expander': lambda: expander(500),
     'power_law': lambda: power_law(500),
     'star': lambda: join(np.arange(500), np.zeros(500, dtype=int)),
+    'spider': lambda: spider(30, 15),
+    'hypercube': lambda: reduce(sparse.kronsum, [path(2)] * 9),
+    'binary_tree': lambda: join(np.arange(1, 511), np.arange(510) // 2),
     'path_with_hub': lambda: linked(path(500), 250, list(range(252, 258))),
     'lollipop': lambda: linked(sparse.block_diag([expander(250), path(250)]),
                                0, [250]),
     'cliques': lambda: sparse.block_diag([1 - np.eye(40)] * 8),
     'components': lambda: sparse.block_diag([cycle(10)] * 50),
+    'large_components': lambda: sparse.block_diag(
+        [cycle(310), path(5), cycle(310)]),
     'isolated': lambda: sparse.block_diag([path(3), np.zeros((400, 400)),
                                            cycle(99)]),
 }
+
+
+@pytest.fixture
+def factorised(monkeypatch):
+    """Lists the number of entries of each matrix that is factorised."""
+    def record(matrix, *args, **kwargs):
+        sizes.append(matrix.nnz)
+        return splu(matrix, *args, **kwargs)
+
+    sizes = []
+    monkeypatch.setattr(factors, 'splu', record)
+    return sizes
 
 
 def assert_smoothest(A, matrix, k):
@@ -96,15 +119,26 @@ def test_against_the_dense_solver(name, matrix, k):
     assert_smoothest(GRAPHS[name](), matrix, k)
 
 
-@pytest.mark.parametrize('name', ['torus', 'power_law', 'lollipop'])
+@pytest.mark.parametrize('name', ['torus', 'power_law', 'lollipop', 'spider'])
 def test_without_factors(name, matrix, monkeypatch):
-    monkeypatch.setattr(solvers, 'MAX_COST', 1000)
+    monkeypatch.setattr(solvers, 'MAX_COST', 0)
     assert_smoothest(GRAPHS[name](), matrix, 6)
 
 
-def test_more_outliers_than_vectors_without_factors(monkeypatch):
-    monkeypatch.setattr(solvers, 'MAX_COST', 1000)
-    monkeypatch.setattr(solvers, 'MAX_STEPS', 60)
+def test_several_batches_without_factors(monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_COST', 0)
+    assert_smoothest(GRAPHS['hypercube'](), 'normalized_laplacian', 70)
+
+
+def test_factors_take_over_from_the_block_solver(monkeypatch):
+    monkeypatch.setattr(solvers, 'factor_cost', lambda _: solvers.MAX_COST)
+    monkeypatch.setattr(solvers, 'MAX_STEPS', solvers.RESTART_STEPS)
+    assert_smoothest(GRAPHS['gaussian'](), 'normalized_laplacian', 6)
+
+
+@pytest.mark.parametrize('max_cost', [0, solvers.MAX_COST])
+def test_more_outliers_than_vectors(max_cost, monkeypatch):
+    monkeypatch.setattr(solvers, 'MAX_COST', max_cost)
     scale = sparse.diags(np.r_[np.logspace(-20, -14, 40), np.ones(460)])
     assert_smoothest(scale @ expander(500) @ scale, 'laplacian', 4)
 
@@ -119,30 +153,31 @@ def test_a_road_network():
 
 @pytest.mark.parametrize('matrix, top', [('laplacian', 4),
                                          ('normalized_laplacian', 2)])
-def test_a_long_path_takes_few_steps(matrix, top, monkeypatch):
-    monkeypatch.setattr(solvers, 'MAX_STEPS', 50)
+def test_a_long_path_takes_few_factorisations(matrix, top, factorised):
     n = 20_000
     graph = from_scipy_sparse_matrix(path(n))
     angles = torch.arange(4).double() * math.pi / (n - (top == 2))
     torch.testing.assert_close(
         FourierBasis(*graph, matrix=matrix, k=4).eigenvalues,
         top * (angles / 2).sin()**2, rtol=1e-6, atol=0)
+    assert len(factorised) <= 5
     assert spectral_radius(*graph, matrix=matrix) == pytest.approx(top)
 
 
 @pytest.mark.parametrize('make', [expander, power_law])
-def test_factors_that_would_fill_in_are_not_made(make, monkeypatch):
-    monkeypatch.delattr(inverse, 'splu')
+def test_factors_that_would_fill_in_are_not_made(make, factorised):
     A = make(8000)
     basis = FourierBasis(*from_scipy_sparse_matrix(A), k=3,
                          matrix='normalized_laplacian')
     wanted = eigsh(laplacian(A, normed=True) + sparse.eye(8000), 3,
                    which='SA')[0] - 1
     assert_near(basis.eigenvalues, torch.from_numpy(np.sort(wanted)), 1e-10)
+    assert max(factorised) < 3 * 8000  # A tree has fewer entries.
 
 
 def test_running_out_of_steps_names_a_mend(monkeypatch):
-    monkeypatch.setattr(solvers, 'MAX_STEPS', 2)
+    monkeypatch.setattr(solvers, 'MAX_COST', 0)
+    monkeypatch.setattr(solvers, 'MAX_STEPS', solvers.RESTART_STEPS)
     with pytest.raises(ValueError, match='chebyshev_filter'):
         FourierBasis(*from_scipy_sparse_matrix(expander(500)), k=3)
 

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackError, eigs
 
-from .inverse import diagonal_matrix, factor_cost, factorise, shifted
+from .factors import diagonal_matrix, factor_cost, factorise, shifted
 from .solvers import lowest_eigenpairs, spectrum_bounds
 
 DENSE_NODES = 1000
