@@ -148,8 +148,9 @@ def test_evaluation_does_not_depend_on_other_graphs(is_trained):
     x, edge_index, _ = awkward_graph()
     model = make_net(x) if is_trained else TaylorNet(3, 5, 4).eval()
     before = copy.deepcopy(model.state_dict())
-    assert_near(model(torch.cat([x, 100 * x]), edge_index)[:6],
-                model(x, edge_index))
+    with torch.set_grad_enabled(is_trained):
+        assert_near(model(torch.cat([x, 100 * x]), edge_index)[:6],
+                    model(x, edge_index))
     torch.testing.assert_close(model.state_dict(), before)
 
 
@@ -158,7 +159,8 @@ def test_reset_and_lazy_width():
     model = make_net(x)
     model.reset_parameters()
     lazy = TaylorNet(-1, 5, 4, K=3)
-    lazy.eval()(x, edge_index)
+    with torch.no_grad():
+        lazy.eval()(x, edge_index)
     for name, value in lazy.state_dict().items():
         if not name.startswith('lin'):
             assert torch.equal(model.state_dict()[name], value), name
@@ -223,6 +225,40 @@ def test_the_first_training_call_measures_however_it_runs(way):
         program(x, edge_index).sum().backward()
         assert_near(model.bias.grad, slope)
     assert_near(model.eval()(x, edge_index), wanted)
+
+
+@pytest.mark.parametrize('way', ['eager', 'compile', 'script', 'loaded'])
+def test_training_in_evaluation_mode_is_training_without_dropout(way):
+    x, edge_index, _ = awkward_graph()
+    x, y = 300 * x + 1000, torch.arange(6) % 4
+    usual = TaylorNet(3, 5, 4, K=3, dropout=0, input_dropout=0)
+    model = copy.deepcopy(usual).eval()
+    if way == 'loaded':
+        model.load_state_dict(dict(usual.state_dict()))
+    elif way == 'script':
+        model = torch.jit.script(model)
+    elif way == 'compile':
+        model = torch.compile(model, fullgraph=True, backend='aot_eager')
+    for net in (usual, model):
+        optimizer = torch.optim.SGD(net.parameters(), 0.5)
+        for _ in range(5):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(net(x, edge_index), y).backward()
+            optimizer.step()
+    for other in (x, 2 * x):  # Later calls measure nothing.
+        assert_near(model(other, edge_index), usual.eval()(other, edge_index),
+                    1e-4)
+
+
+def test_a_checkpoint_that_learnt_unscaled_features_keeps_them():
+    x, edge_index, _ = awkward_graph()
+    old, model = TaylorNet(3, 5, 4).eval(), TaylorNet(3, 5, 4).eval()
+    for buffer in old.feature_scale.buffers():
+        buffer.zero_()
+    model.load_state_dict(old.state_dict())
+    with torch.no_grad():
+        wanted = old(100 * x, edge_index)
+    assert torch.equal(model(100 * x, edge_index), wanted)
 
 
 def test_on_a_written_matrix():

@@ -17,7 +17,7 @@ _CALLS = WeakIdKeyDictionary()
 
 
 class State(NamedTuple):
-    """The buffers. All start at 0, and are read relative to ``is_measured``,
+    """The buffers. The measures start at 0 and are divided by ``is_measured``,
     so an average of models is right even if some of them never measured."""
     centre: Tensor
     size: Tensor
@@ -25,7 +25,9 @@ class State(NamedTuple):
     history: Tensor  # The summaries of the last batches measured, last first.
     is_measured: Tensor
     running_length: Tensor  # Format 1 has only this, and never measures.
-    known_length: Tensor  # Of a batch that fills the history, or 0.
+    # The length of a batch that fills the history, or 0. It is -1 in a new
+    # module, whose weights do not yet depend on the features' units.
+    known_length: Tensor
     # Each measurement winds it back. It is -1 for a format 1 that never saw
     # training mode, which takes the length of each batch.
     num_batches: Tensor
@@ -38,17 +40,20 @@ class FeatureScale(torch.nn.Module):
 
     It returns the features, and the factor that gives their rows a root mean
     square length of 1. As in batch normalisation, training measures and
-    evaluation uses what was measured. Until then, nothing changes.
+    evaluation uses what was measured. A new module also measures in its first
+    call with gradients, so that a model can train wholly in evaluation mode.
     """
     def __init__(self, in_channels: int) -> None:
         super().__init__()
         for name, value in _zeros(max(in_channels, 0), torch.empty(0)).items():
             self.register_buffer(name, value)
+        self.reset_parameters()
         self.register_load_state_dict_pre_hook(_prepare_checkpoint)
 
-    def reset_parameters(self) -> None:
+    def reset_parameters(self: Any) -> None:
         for buffer in self.buffers():
             buffer.zero_()
+        self.known_length.fill_(-1)
 
     def forward(self: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         state = State(self.centre, self.size, self.bound, self.history,
@@ -157,9 +162,16 @@ def _observe(x: Tensor, state: State, first_batches: int = 16,
     return out, length, recipe
 
 
+def _observe_if_new(x: Tensor, state: State) -> None:
+    if bool((state.known_length < 0) & (state.is_measured == 0)):
+        _observe(x, state)
+
+
 def _scripted(x: Tensor, state: State,
               training: bool) -> tuple[Tensor, OptTensor]:
     x = x.to_dense()
+    if not training and torch.is_grad_enabled():
+        _observe_if_new(x.detach(), state)
     recipe = _observe(x.detach(), state)[2] if training else _recipe(state)
     return columns.follow_if_needed(recipe, x), None
 
@@ -178,8 +190,8 @@ def _changed(x: Tensor, state: State,
     if not compat.has_values(x):
         compat.require(x.isfinite(), "'x' holds NaN or an infinite value. "
                        "Call the model uncompiled to see where")
-        if training:
-            _observe_op(x.detach(), list(state))
+        if training or (torch.is_grad_enabled() and compat.is_compiled()):
+            _observe_op(x.detach(), list(state), training)
         return columns.follow(_recipe(state), x), None
 
     calls = _CALLS.setdefault(state.centre, [])
@@ -195,6 +207,8 @@ def _changed(x: Tensor, state: State,
             if _length(out).to(length).isclose(length, 1e-6, 0):
                 calls.append(calls.pop(i))  # Its batch may have come before.
                 return columns.follow_if_needed(recipe, x), None
+    elif torch.is_grad_enabled():
+        _observe_if_new(values, state)
     return columns.follow_if_needed(_recipe(state), x), None
 
 
@@ -202,15 +216,17 @@ def _changed(x: Tensor, state: State,
 # written under `torch.func`.
 @torch.library.custom_op('torch_geometric_tgcn::observe_features',
                          mutates_args=['state'])
-def _observe_op(x: Tensor, state: list[Tensor]) -> None:
-    _observe(x, State(*state))
+def _observe_op(x: Tensor, state: list[Tensor], training: bool) -> None:
+    (_observe if training else _observe_if_new)(x, State(*state))
 
 
 @_observe_op.register_vmap
-def _(info: Any, dims: tuple, x: Tensor, state: list[Tensor]) -> tuple:
+def _(info: Any, dims: tuple, x: Tensor, state: list[Tensor],
+      training: bool) -> tuple:
     if dims[1][0] is None:  # One model sees all the inputs.
-        return _observe_op(x.movedim(dims[0], 0), state), None
+        return _observe_op(x.movedim(dims[0], 0), state, training), None
     for i in range(info.batch_size):
         own = [part.select(dims[1][j], i) for j, part in enumerate(state)]
-        _observe_op(x if dims[0] is None else x.select(dims[0], i), own)
+        _observe_op(x if dims[0] is None else x.select(dims[0], i), own,
+                    training)
     return None, None
