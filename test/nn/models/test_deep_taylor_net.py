@@ -196,14 +196,13 @@ def test_bad_data(data, key, place, value, error, message):
         model.inference(data)
 
 
-@pytest.mark.parametrize('width, option, is_dropped', [
-    (49, None, False), (50, None, True), (3, 0.5, True), (50, 0, False)])
-def test_only_wide_features_are_dropped_by_default(data, width, option,
-                                                   is_dropped):
-    model = DeepTaylorNet(-1, 5, 4, dropout=0, input_dropout=option)
+@pytest.mark.parametrize('width', [3, 500])
+@pytest.mark.parametrize('options', [{}, {'input_dropout': 0.5}])
+def test_features_are_dropped_only_on_request(data, width, options):
+    model = DeepTaylorNet(-1, 5, 4, dropout=0, **options)
     x = torch.randn(30, width)
     first, second = (model(x, data.edge_index) for _ in range(2))
-    assert torch.equal(first, second) != is_dropped
+    assert torch.equal(first, second) != bool(options)
 
 
 def test_starts_and_resets_to_blocks_that_do_nothing(data):

@@ -93,8 +93,8 @@ class DeepTaylorNet(torch.nn.Module):
         norm: :obj:`"batch_norm"`, or :obj:`"layer_norm"`, which takes no
             statistics over the nodes of a batch.
         dropout: The dropout probability after each GELU.
-        input_dropout: The dropout probability of the features. The default is
-            0.5 for 50 features or more, and 0 for fewer.
+        input_dropout: The dropout probability of the features. Try 0.5 for
+            words or embeddings. A table's columns can seldom be spared.
         **kwargs: :obj:`matrix`, :obj:`normalize` and :obj:`flow`, as in
             :class:`TaylorLayer`. The default matrix is :obj:`"random_walk"`.
 
@@ -119,7 +119,7 @@ class DeepTaylorNet(torch.nn.Module):
         num_layers: int = 12,
         norm: str = 'batch_norm',
         dropout: float = 0.3,
-        input_dropout: float | None = None,
+        input_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -139,11 +139,7 @@ class DeepTaylorNet(torch.nn.Module):
         self.num_layers = num_layers
 
         self.feature_scale = FeatureScale(in_channels)
-        # Many features let it learn the training nodes by heart, while of a
-        # few it can spare none.
-        self.input_dropout = Dropout(0.5 if input_dropout is None else
-                                     input_dropout)
-        self._min_dropped_width = 50 if input_dropout is None else 0
+        self.input_dropout = Dropout(input_dropout)
         self.lin1 = SparseInputLinear(in_channels, hidden_channels, bias=False)
         self.degree_lin = Linear(1, hidden_channels)
         self.blocks: Any = torch.nn.ModuleList(
@@ -185,10 +181,8 @@ class DeepTaylorNet(torch.nn.Module):
         x, scale = self.feature_scale(x)
         check_degree(degree, x.size(-2))
         size = log_degree(degree.to(working_dtype(x))).to(x.dtype)
-        if x.size(-1) >= self._min_dropped_width:
-            x = self.input_dropout(x)
         return torch.addcmul(self.degree_lin(size.unsqueeze(-1)), scale,
-                             self.lin1(x))
+                             self.lin1(self.input_dropout(x)))
 
     @torch.jit.unused
     @torch.no_grad()
