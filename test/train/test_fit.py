@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
-from torch_geometric.nn import GCN
+from torch_geometric.nn import GAT, GCN, GraphSAGE
 from torch_geometric.transforms import ToSparseTensor
 
 from reference import assert_near
@@ -57,6 +57,37 @@ def test_edge_weights_are_used(data):
     _, plain = run(data)
     data.edge_weight = torch.rand(data.num_edges)
     assert run(data)[1].loss != plain.loss
+
+
+def test_a_model_gets_nothing_that_it_says_it_ignores(data):
+    def losses(**inputs):
+        torch.manual_seed(0)
+        return fit(GraphSAGE(8, 8, 2, 2), data, epochs=3, **inputs).loss
+
+    wanted, values = losses(), torch.rand(data.num_edges)
+    assert losses(edge_weight=torch.ones_like(values)) == wanted
+    with pytest.raises(ValueError, match="'GraphSAGE' ignores 'edge_attr'"):
+        losses(edge_attr=values)
+    fit(GAT(8, 8, 2, 2, edge_dim=1), data, epochs=1, edge_attr=values)
+    data.edge_weight = values
+    with pytest.raises(ValueError, match="pass 'edge_weight=None'"):
+        losses()
+    assert losses(edge_weight=None) == wanted
+
+
+@pytest.mark.parametrize('other', ['train_mask', 'val_mask'])
+def test_test_nodes_are_in_no_other_mask(data, other):
+    data.test_mask |= data[other] & (torch.arange(120) < 6)
+    with pytest.raises(ValueError, match='shares 2 labelled nodes'):
+        run(data)
+    data.y[:6] = -1
+    assert run(data)[1].test_score > 0.85
+
+
+def test_the_padding_of_a_node_type_is_no_number(data):
+    data.node_type, data.y = data.y, torch.arange(120).where(data.y == 0, -1)
+    with pytest.raises(ValueError, match='all nodes of the type 1'):
+        fit(TaylorGCN(8, 8, 2, 1), data, task='regression')
 
 
 def test_weights_in_edge_attr_have_to_be_claimed(data):

@@ -80,7 +80,8 @@ def fit(
             takes that and a matrix transform stored it. If it has a method
             :obj:`parameter_groups(lr, weight_decay)`, Adam gets those groups.
         data: Holds :obj:`x`, :obj:`y`, :obj:`adj_t` or else :obj:`edge_index`,
-            :obj:`train_mask`, :obj:`val_mask` and optionally :obj:`test_mask`.
+            :obj:`train_mask`, :obj:`val_mask` and optionally a
+            :obj:`test_mask` that shares no labelled node with those.
         split: The column to take from masks that hold several splits.
         task: :obj:`"multiclass"`, :obj:`"multilabel"` or :obj:`"regression"`.
             By default the training and validation labels tell it, and those

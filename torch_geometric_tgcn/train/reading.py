@@ -44,10 +44,22 @@ def read_inputs(model: torch.nn.Module, data: Data,
         raise ValueError("'edge_weight' stands beside 'data.adj_t', where "
                          "PyG's layers ignore it. Store the weights as the "
                          "matrix's values")
+    _refuse_ignored(model, inputs)
     if (holds_matrix(data) and 'degree' in data
             and 'degree' in inspect.signature(model.forward).parameters):
         inputs.setdefault('degree', data.degree)
     return graph, inputs
+
+
+def _refuse_ignored(model: torch.nn.Module, inputs: dict[str, Any]) -> None:
+    """PyG's ready models take both arguments, and say which they read."""
+    for key in ('edge_weight', 'edge_attr'):
+        value = inputs.get(key)
+        if (value is not None and not getattr(model, f'supports_{key}', True)
+                and (value != value[:1]).any()):
+            raise ValueError(
+                f"'{type(model).__name__}' ignores '{key}'. Use a model that "
+                f"reads it, or pass '{key}=None' to train without it")
 
 
 def read_labels(data: Data, split: int | None,
@@ -58,6 +70,7 @@ def read_labels(data: Data, split: int | None,
     test = (read_mask(data, 'test', split, y) if 'test_mask' in data else
             torch.zeros_like(train))
     task = choose_task(task_name, y[train | val])
+    refuse_padding(data, task, y, train | val | test)
 
     parts = []
     for name, mask in (('train', train), ('val', val), ('test', test)):
@@ -67,6 +80,7 @@ def read_labels(data: Data, split: int | None,
         if name != 'test' and len(parts[-1].nodes) == 0:
             raise ValueError(f"'data.{name}_mask' selects no node that has a "
                              f"label")
+    check_held_out((train | val)[parts[-1].nodes])
     y = y[train]
     if task is not REGRESSION and (y < 0).any() and len(
             y[y >= 0].unique()) == 1:
@@ -74,6 +88,32 @@ def read_labels(data: Data, split: int | None,
                          " to train on. Turn the classes -1 and 1 into 0 and "
                          "1")
     return task, parts
+
+
+def check_held_out(is_shared: Tensor) -> None:
+    """Raises if any test node is a training or validation node too."""
+    if (count := int(is_shared.sum())) > 0:
+        raise ValueError(
+            f"'data.test_mask' shares {count} labelled nodes with "
+            f"'train_mask' or 'val_mask', which would flatter the score. Make"
+            f" the masks disjoint, or delete 'test_mask'")
+
+
+def refuse_padding(data: Data, task: Task, y: Tensor, used: Tensor) -> None:
+    """``to_homogeneous`` gives a node type without labels -1 or False."""
+    if 'node_type' not in data or not (
+            data.y.dtype == torch.bool or
+            (task is REGRESSION and not y.is_floating_point())):
+        return
+    padding = False if data.y.dtype == torch.bool else -1
+    types = torch.as_tensor(data.node_type, device=y.device).flatten()
+    is_padded = ~torch.isin(types, types[(y != padding).any(dim=1)])
+    if (is_padded & used).any():
+        raise ValueError(
+            f"'data.y' is {padding} on all nodes of the type "
+            f"{int(types[is_padded & used][0])}, as 'to_homogeneous()' pads "
+            f"missing labels. Turn 'y' into floats before that call, which "
+            f"then pads with NaN. If these are real labels, do so after it")
 
 
 def label_table(data: Data, num_nodes: int) -> Tensor:
