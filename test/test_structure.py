@@ -8,8 +8,8 @@ from pathlib import Path
 import torch_geometric_tgcn
 
 PACKAGE = Path(torch_geometric_tgcn.__file__).parent
-LEVELS = ['compat', 'threads', 'backend', 'files', 'signals', 'series',
-          'kernels', 'matrices', 'operators', 'features', 'powers',
+LEVELS = ['compat', 'threads', 'backend', 'draws', 'files', 'signals',
+          'series', 'kernels', 'matrices', 'operators', 'features', 'powers',
           'transforms', 'nn', 'spectral', 'train', 'predict', 'graphgym']
 
 

@@ -1,6 +1,8 @@
 """Versioned safetensors files, written whole or not at all."""
 import os
-import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -8,25 +10,49 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 
-def write_tensors(file: Path, tensors: dict[str, Tensor],
-                  metadata: dict[str, str]) -> None:
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Gives a temporary file, which then takes the place of ``file``.
+
+    An old file passes on its permissions, and a failure leaves it as it was.
+    """
     _refuse_folder(file)
     file = file.resolve()
     file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix='.partial-',
-                                     dir=file.parent) as folder:
-        partial = Path(folder) / file.name
-        partial.touch()
-        mode = partial.stat().st_mode  # safetensors would make it private.
-        save_file(tensors, partial, metadata)
-        partial.chmod(mode)
+    # On Windows, a file would keep the permissions of a temporary folder.
+    partial = file.with_name(f'.partial-{uuid.uuid4().hex}')
+    try:
+        is_new = not file.exists()
+        partial.touch(0o666 if is_new else 0o600)
+        wanted = (partial if is_new else file).stat()
+        yield partial
         with partial.open('rb+') as written:
             os.fsync(written.fileno())
+        _set_permissions(partial, wanted)
         partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def read_metadata(file: Path, format: str, version: str, content: str,
-                  writer: str) -> dict[str, str]:
+def _set_permissions(file: Path, wanted: os.stat_result) -> None:
+    # Some network shares refuse these calls, and set permissions themselves.
+    with suppress(OSError):
+        found = file.stat()
+        if found.st_gid != wanted.st_gid:  # Or another group could read it.
+            os.chown(file, -1, wanted.st_gid)
+        file.chmod(wanted.st_mode)
+        if found.st_uid != wanted.st_uid:
+            os.chown(file, wanted.st_uid, -1)
+
+
+def write_tensors(file: Path, tensors: dict[str, Tensor],
+                  metadata: dict[str, str]) -> None:
+    with replacing(file) as partial:
+        save_file(tensors, partial, metadata)
+
+
+def read_metadata(file: Path, format: str, versions: Sequence[str],
+                  content: str, writer: str) -> dict[str, str]:
     """Checks that the file has this format, which ``writer`` writes."""
     _refuse_folder(file)
     try:
@@ -38,10 +64,11 @@ def read_metadata(file: Path, format: str, version: str, content: str,
     if metadata.get('format') != format:
         raise ValueError(f"'{file}' holds no {content}. Write such a file "
                          f"with '{writer}'")
-    if metadata.get('version') != version:
+    if metadata.get('version') not in versions:
         raise ValueError(f"'{file}' has the format version "
                          f"{metadata.get('version')}, and this release reads "
-                         f"{version}. Upgrade torch_geometric_tgcn")
+                         f"{' and '.join(versions)}. Upgrade "
+                         f"torch_geometric_tgcn")
     return metadata
 
 

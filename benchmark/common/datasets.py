@@ -46,6 +46,8 @@ DATASETS = tuple(CLASSES)
 # PyG has no class for these. Each is the file `<root>/Own/<name>.npz`.
 OWN = ('squirrel_filtered', 'us_county', 'pcg')
 NAMES = (*DATASETS, *OWN)
+# These list each undirected edge once, in an order that can tell the class.
+LISTED_ONCE = ('USA', 'squirrel_filtered')
 CITATION = (*PLANETOID, 'Cora_ML')
 SPLITS = (*splits.DRAWN, *splits.STORED)
 STORED_SPLITS = {
@@ -183,7 +185,7 @@ def prepared_features(name: str, root: Path, metric: str | None) -> Tensor:
     """What the one-call predictor makes of a graph's columns and degrees."""
     data = as_stored(name, root, 'random', True, metric)
     graph = Graph.of(data)
-    return Features.measure(data.x, graph)(data.x, graph)
+    return Features.measure(data.x, graph).readings()[0](data.x, graph)
 
 
 @cache

@@ -28,21 +28,17 @@ from torch_geometric_tgcn.transforms import PrecomputePowers, SparseFeatures
 from towns import answers, quick, towns
 
 
-def write_predictor(file, task):
-    """The classifier has sparse words and every kind of member. The regressor
-    has a table with gaps, and weighted edges."""
+def write_predictor(file):
+    """It has numbers with gaps among words, and repeated, directed edges."""
     torch.manual_seed(0)
-    data = towns(task, size=450, width=70 if task == 'classes' else 4)
-    if task == 'classes':
-        data.x = (data.x > 1.5).to_sparse()
-        data.edge_index = data.edge_index[:, torch.rand(data.num_edges) < 0.3]
-    else:
-        data.x[::7, 1], data.train_mask[100:] = torch.nan, False
-        data.edge_weight = torch.rand(data.num_edges) + 0.5
-    model = quick(task, budget=0.1)
+    data = towns('numbers', width=140)
+    data.x[:, 3:], data.x[::7, 1] = data.x[:, 3:] > 2, torch.nan
+    data.x = data.x.to_sparse()
+    data.edge_index = data.edge_index[:, torch.randint(data.num_edges, [999])]
+    model = quick('numbers', budget=0.1, directed=True)
     # Each member is to be tried, and to count.
     with (mock.patch.object(Trainer, '_is_worth_a_try', lambda *_: True),
-          mock.patch('torch_geometric_tgcn.predict.trainer.MIN_LEAD', -99),
+          mock.patch.object(Trainer, 'leads', lambda *_: False),
           mock.patch.object(Trainer, '_most_wanted',
                             lambda self: self.plan.recipes[0])):
         model.fit(data)
@@ -105,7 +101,7 @@ if __name__ == '__main__':
         torch.save({'x': SparseFeatures()(Data(x=x)).x, 'places': places,
                     'values': values}, file)
 
-    for name, task in (('classifier', 'classes'), ('regressor', 'numbers')):
-        file = Path(__file__).with_name(f'{name}.safetensors')
-        if not file.exists():
-            write_predictor(file, task)
+    # `classifier.safetensors` and `regressor.safetensors` have version 1.
+    file = Path(__file__).with_name('regressor_v2.safetensors')
+    if not file.exists():
+        write_predictor(file)

@@ -1,5 +1,6 @@
 """Options, errors, interrupts, and scikit-learn's habits."""
 import pickle
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
@@ -30,6 +31,23 @@ def test_a_seed_repeats_and_nothing_else_changes():
     with torch.inference_mode(), torch.autocast('cpu'):
         assert answers(quick().fit(data), data).equal(first)
     assert not first.equal(other)
+
+
+def test_fits_and_draws_in_other_threads_disturb_no_one():
+    data = towns(width=200)
+
+    def fitted(_):
+        return answers(quick().fit(data), data)
+
+    wanted, drawn = fitted(0), []
+    torch.manual_seed(1)
+    with ThreadPoolExecutor(2) as pool:
+        fits = [pool.submit(fitted, i) for i in range(2)]
+        while wait(fits, timeout=0.01).not_done:
+            drawn.append(torch.rand(()))
+    assert all(fit.result().equal(wanted) for fit in fits)
+    torch.manual_seed(1)
+    assert drawn == [torch.rand(()) for _ in drawn]
 
 
 def test_a_default_of_float64():
@@ -152,6 +170,7 @@ def test_a_huge_graph_is_refused_at_once():
     (dict(y=torch.arange(300), val_mask=None), 'too few'),
     (dict(y=torch.full((300, 2), 2.0)), '0 (and|or) 1'),
     (dict(y=torch.eye(3).repeat(100, 1)), 'argmax'),
+    (dict(y=torch.eye(4, 3).repeat(75, 1)), 'argmax.*each column alone'),
     (dict(y=2 * torch.eye(3).repeat(100, 1) - 1), 'holds no 0'),
     (dict(edge_index=None), 'needs a graph'),
     (dict(edge_index=torch.tensor([[0], [300]])), 'too large'),
@@ -171,7 +190,7 @@ def test_bad_data_is_named_before_any_training(changes, message):
 @pytest.mark.usefixtures('no_training')
 @pytest.mark.parametrize('option', [
     dict(budget=0), dict(budget='1'), dict(budget=float('nan')), dict(seed=-1),
-    dict(metric='r2'), dict(device='cuda:99')])
+    dict(metric='r2'), dict(device='cuda:99'), dict(directed='no')])
 def test_a_bad_option_is_named_before_any_training(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         quick(**option).fit(towns())

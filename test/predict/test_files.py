@@ -3,11 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
 
 from torch_geometric_tgcn import NodeClassifier, NodeRegressor, files
 from towns import TASKS, answers, quick, towns
@@ -23,12 +25,13 @@ def model():
 @pytest.mark.parametrize('task', TASKS)
 def test_a_file_gives_the_same_predictor(task, tmp_path):
     data = towns(task)
-    model = quick(task, seed=2).fit(data)
+    model = quick(task, seed=np.int64(2), directed=False).fit(data)
     model.save(tmp_path / 'new folder' / 'modèle')
     opened = type(model).load(str(tmp_path / 'new folder' / 'modèle'))
     assert answers(opened, data).equal(answers(model, data))
     assert opened.predict(data).dtype == model.predict(data).dtype
     assert opened.summary() == model.summary() and opened.seed == 2
+    assert opened.get_params() == {**model.get_params(), 'progress_bar': True}
 
 
 def test_a_new_process_gives_the_same_predictions(model, tmp_path):
@@ -47,15 +50,37 @@ def test_a_new_process_gives_the_same_predictions(model, tmp_path):
     assert torch.load(tmp_path / 'out').equal(answers(model, towns()))
 
 
+def assert_as_stored(model, graph, wanted, **options):
+    found = answers(model, Data(**graph), **options)
+    assert ((found - wanted).abs() <= 1e-4 * wanted.std(dim=0)).all()
+
+
 @pytest.mark.parametrize('name, kind', [('classifier', NodeClassifier),
-                                        ('regressor', NodeRegressor)])
-def test_a_file_of_format_1_predicts_as_it_did(name, kind):
+                                        ('regressor', NodeRegressor),
+                                        ('regressor_v2', NodeRegressor)])
+def test_a_file_of_each_version_predicts_as_it_did(name, kind):
     opened = kind.load(CHECKPOINTS / f'{name}.safetensors')
     stored = torch.load(CHECKPOINTS / f'{name}_graph.pt')
     for read_labels, wanted in stored['answers'].items():
-        found = answers(opened, Data(**stored['graph']),
-                        read_labels=read_labels)
-        assert ((found - wanted).abs() <= 1e-4 * wanted.std(dim=0)).all()
+        assert_as_stored(opened, stored['graph'], wanted,
+                         read_labels=read_labels)
+
+
+def test_version_1_reads_edges_as_it_did_also_when_saved_again(tmp_path):
+    graph = torch.load(CHECKPOINTS / 'classifier_graph.pt')['graph']
+    old = NodeClassifier.load(CHECKPOINTS / 'classifier.safetensors')
+    old.save(tmp_path / 'again')
+    edges = graph['edge_index']
+    ordered = edges.sort(dim=0).values
+    for model in (old, NodeClassifier.load(tmp_path / 'again')):
+        for given, read in [(torch.cat([edges, edges[:, :400]], 1), edges),
+                            (ordered, to_undirected(ordered))]:
+            assert_as_stored(
+                model, {**graph, 'edge_index': given},
+                answers(old, Data(**{**graph, 'edge_index': read})))
+        with pytest.raises(ValueError, match='The fit learnt from'):
+            model.score(Data(**{**graph, 'train_mask': graph['test_mask'],
+                                'test_mask': graph['train_mask']}))
 
 
 def test_a_failed_save_keeps_the_old_file(model, tmp_path, monkeypatch):
@@ -83,7 +108,7 @@ def test_a_wrong_file_names_the_cause(model, tmp_path):
         (lambda: file.write_bytes(whole[:-9]), 'cut short'),
         (lambda: torch.save({}, file), 'no safetensors file'),
         (lambda: save_file(tensors, file), 'holds no predictor'),
-        (lambda: save_file(tensors, file, {**metadata, 'version': '2'}),
+        (lambda: save_file(tensors, file, {**metadata, 'version': '3'}),
          'Upgrade'),
         (lambda: file.write_bytes(whole[:-900] + bytes(900)), 'checksum'),
         (lambda: save_file({'x': torch.ones(1)}, file, metadata), 'damaged'),

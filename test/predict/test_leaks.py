@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
+from torch_geometric_tgcn import NodeClassifier
 from torch_geometric_tgcn.predict import networks
 from towns import TASKS, answers, changed, quick, towns
 
@@ -28,8 +29,89 @@ def test_without_masks_only_the_labels_of_the_fit_are_read():
                     for flag in (True, False))
     assert not read.equal(unread)
     assert answers(model, changed(data, y=truth.y)).equal(read)
-    for y in (None, truth.y.roll(1), torch.rand(300), torch.ones(1)):
+    for y in (None, torch.full((300, ), -1)):
         assert answers(model, changed(data, y=y)).equal(unread)
+
+
+@pytest.fixture(scope='module')
+def unmasked():
+    """A model that has only its neighbours' labels to go by, and its graph."""
+    truth = towns()
+    data = Data(edge_index=truth.edge_index, num_nodes=300,
+                y=truth.y.masked_fill(truth.test_mask, -1))
+    return quick(budget=0.2).fit(data), data
+
+
+@pytest.mark.parametrize('edit', ['corrected', 'deleted', 'moved', 'inserted'])
+def test_after_an_edit_the_user_says_which_labels_to_read(edit, unmasked):
+    model, data = unmasked
+    data = changed(data, truth=towns().y)
+    if edit == 'corrected':
+        data.y[0] = 1
+    elif edit == 'inserted':
+        data = Data(edge_index=data.edge_index + 1, num_nodes=301, **{
+            key: torch.cat([torch.tensor([-1]), data[key]])
+            for key in ('y', 'truth')})
+    else:
+        data = data.subgraph(torch.randperm(300) if edit == 'moved' else
+                             torch.arange(1, 300))
+    for call in (model.predict, model.score):
+        with pytest.raises(ValueError, match='train_mask.*read_labels=False'):
+            call(data)
+    model.predict(data, read_labels=False)
+    data.train_mask = data.y >= 0
+    is_right = model.predict(data) == data.truth
+    assert is_right[~data.train_mask].float().mean() > 0.9
+
+
+def test_without_masks_only_new_labels_are_scored(unmasked):
+    (model, data), truth = unmasked, towns()
+    truth.y[-20:] = 7  # No prediction can be right here.
+    for flag in (True, False):
+        is_right = model.predict(data, read_labels=flag) == truth.y
+        assert model.score(changed(data, y=truth.y), read_labels=flag) == (
+            pytest.approx(is_right[truth.test_mask].float().mean()))
+        with pytest.raises(ValueError, match='none is left to score'):
+            model.score(data, read_labels=flag)
+
+
+def test_another_graph_with_the_same_labels_is_scored_without_them(unmasked):
+    model, data = unmasked
+    other = changed(data, edge_index=towns(seed=1).edge_index)
+    is_right = model.predict(changed(other, y=None)) == data.y
+    assert model.score(other, read_labels=False) == pytest.approx(
+        is_right[data.y >= 0].float().mean())
+    with pytest.raises(ValueError, match='none is left to score'):
+        model.score(other)
+
+
+@pytest.mark.parametrize('task', TASKS)
+def test_without_a_test_mask_the_other_masks_are_left_out(task):
+    data = towns(task)
+    model = quick(task).fit(data)
+    assert model.score(changed(data, test_mask=None)) == model.score(data)
+
+
+@pytest.mark.parametrize('edit', [
+    lambda data: data,
+    lambda data: changed(data, x=data.x.double().to_sparse()),
+    lambda data: changed(data, x=data.x + 0.1),
+    lambda data: changed(data, y=data.y.roll(1)),
+    lambda data: changed(data, edge_index=data.edge_index[:, 9:]),
+], ids=['nothing', 'layout', 'features', 'labels', 'edges'])
+def test_a_new_split_cannot_test_on_the_nodes_of_the_fit(edit, tmp_path):
+    data = towns()
+    quick().fit(data).save(tmp_path / 'model')
+    for key in ('train_mask', 'val_mask', 'test_mask'):
+        data[key] = data[key].roll(10)
+    with pytest.raises(ValueError, match='learnt from 10 of the nodes'):
+        NodeClassifier.load(tmp_path / 'model').score(edit(data))
+
+
+def test_masks_that_move_with_their_rows_keep_the_score():
+    data = towns()
+    model = quick(budget=0.1).fit(data)
+    assert model.score(data.subgraph(torch.randperm(300))) == model.score(data)
 
 
 @pytest.mark.parametrize('task', ['classes', 'numbers'])

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import OptTensor
 
+from .. import draws
 from ..compat import is_eager
 from ..kernels.csr import Csr, make_pattern
 from ..kernels.sparse import csr_tensor
@@ -21,12 +22,18 @@ def drop(x: Tensor, p: float, by_bytes: bool = False) -> Tensor:
     ``by_bytes`` draws 8 bits for a value in place of 32, where those give p
     exactly. It is faster still, but a seed then gives other draws.
     """
-    if not (x.is_cpu and p < 1 and is_eager()):
+    if not (p < 1 and is_eager()):
         return torch.nn.functional.dropout(x, p)
+    generator = draws.generator()
+    if not x.is_cpu:
+        if generator is None:
+            return torch.nn.functional.dropout(x, p)
+        mask = torch.empty_like(x).bernoulli_(1 - p, generator=generator)
+        return x * mask.div_(1 - p)
     size = 1 if by_bytes and 256 * p % 1 == 0 else 4
     # torch's CPU generator takes longer than the rest of an epoch, so it only
     # seeds a faster one.
-    seed = int(torch.randint(2**62, (), device='cpu'))
+    seed = int(torch.randint(2**62, (), device='cpu', generator=generator))
     bits = np.random.SFC64(seed).random_raw(x.numel() * size // 8 + 1)
     keep = bits.view(f'u{size}')[:x.numel()] >= int(p * 256**size)
     mask = torch.from_numpy(keep.view(np.uint8)).view(x.shape).to(x.dtype)

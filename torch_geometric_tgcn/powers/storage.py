@@ -72,7 +72,7 @@ def write(file: Path, values: Tensor, degree: Tensor, matrix: str, flow: str,
 def read(file: Path) -> tuple[MappedTensor, Tensor, dict[str, str]]:
     """Returns the powers' place, the degrees and the metadata."""
     with file.open('rb') as stream:
-        read_metadata(file, FORMAT, VERSION, 'precomputed powers',
+        read_metadata(file, FORMAT, [VERSION], 'precomputed powers',
                       'Powers.save')
         size = int.from_bytes(stream.read(8), 'little')
         header = json.loads(stream.read(size))

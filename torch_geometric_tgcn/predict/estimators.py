@@ -3,8 +3,8 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -16,14 +16,16 @@ from tqdm.auto import tqdm
 
 from ..matrices.checks import check_count
 from ..signals import has_sparse_layout
+from ..train.reading import label_table
 from ..train.tasks import MULTICLASS, REGRESSION
 from . import fitted
 from .budget import Plan
 from .features import TABLE_WIDTH, Features
-from .graph import Graph, count_nodes, has_weights
-from .labels import Labels, Readable, read_table
+from .graph import Graph, count_nodes, has_weights, on_cpu, refuse_unread
+from .labels import Labels
 from .mixture import Mixture
 from .networks import Inputs
+from .readable import Readable
 from .recipes import Size
 from .trainer import Trainer
 
@@ -48,6 +50,8 @@ class NodePredictor:
             default) or :obj:`"roc_auc"` for one class a node, :obj:`"roc_auc"`
             (the default) or :obj:`"micro_f1"` for several labels, and
             :obj:`"r2"` for numbers.
+        directed: Whether the edges' directions mean something. By default,
+            the validation nodes decide.
         read_labels: If :obj:`False`, no network takes labels as input.
         device: Where the networks run. Results are on the CPU.
         progress_bar: If :obj:`False`, :meth:`fit` prints nothing.
@@ -55,6 +59,7 @@ class NodePredictor:
     seed: int = 0
     budget: float = 1.0
     metric: str | None = None
+    directed: bool | None = None
     read_labels: bool = True
     device: str | torch.device = 'cpu'
     progress_bar: bool = True
@@ -76,17 +81,22 @@ class NodePredictor:
                 labels are held out.
             split: The column to take from masks that hold several splits.
         """
-        device, seed = self._checked_device(), check_count('seed', self.seed)
+        seed = check_count('seed', self.seed)
         if not (isinstance(self.budget, Real) and 0 < self.budget < math.inf):
             raise ValueError(f"'budget' must be a positive number (got "
                              f"{self.budget!r})")
+        if self.directed not in (None, True, False):
+            raise ValueError(f"'directed' must be True, False or None (got "
+                             f"{self.directed!r})")
         split = None if split is None else check_count('split', split)
-        labels = Labels.of(data, count_nodes(data), split,
-                           self._predicts_numbers, seed)
-        mixture = Mixture.of(labels, self.metric)
-        self._refuse_too_large(data, labels)
-        with _in_full_precision(device):
-            self._train(data, labels, mixture, split, device, seed)
+        with _plain_torch(self._checked_device()):
+            data = on_cpu(data)
+            labels = Labels.of(data, count_nodes(data), split,
+                               self._predicts_numbers, seed,
+                               getattr(self, 'keep_outliers', False))
+            mixture = Mixture.of(labels, self.metric)
+            self._refuse_too_large(data, labels)
+            self._train(data, labels, mixture, split, seed)
         if self.interrupted_:
             warnings.warn("Training was interrupted. The model keeps the "
                           "networks that were finished", stacklevel=4)
@@ -99,25 +109,30 @@ class NodePredictor:
             data: The fitted graph, or another with the same columns. Its
                 labels are read where :obj:`train_mask` or :obj:`val_mask`
                 offers them. Without a :obj:`train_mask`, only those of the
-                fit are, if they are unchanged. No node's prediction reads
-                that node's own label.
+                fit are, and it raises if they have changed. No node's
+                prediction reads that node's own label.
             read_labels: If :obj:`False`, no label is read.
         """
         return self._fitted.targets.decode(self._answer(data, read_labels))
 
     def score(self, data: Data, *, read_labels: bool = True) -> float:
-        """Returns the metric on :obj:`data.test_mask`, or without that on all
-        labelled nodes. It takes the arguments of :meth:`predict`."""
-        answer, result = self._answer(data, read_labels), self._fitted
-        table = read_table(data, len(answer))
-        mask = result.readable.test_mask(data, table)
-        y = result.targets.encode(table, mask)
-        if result.targets.task is MULTICLASS:
-            is_new = mask & (y < 0) & (table[:, 0] >= 0)
-            if is_new.any():  # A class that the fit never saw is a mistake.
-                y = y.masked_fill(is_new, answer.size(1))
+        """Returns the metric on :obj:`data.test_mask`, or without that on the
+        labelled nodes that are in no other mask and that the fit did not learn
+        from. It takes the arguments of :meth:`predict`."""
+        result = self._fitted
+        with _plain_torch(self._checked_device()):
+            data = on_cpu(data)
+            graph = self._graph(data)
+            answer = self._answer_on(data, graph, read_labels)
+            table = label_table(data, len(answer))
+            mask = result.readable.test_mask(data, graph, result.targets,
+                                             read_labels and self.read_labels)
+            y = result.targets.encode(table, mask)[mask]
+            if result.targets.task is MULTICLASS and (y < 0).any():
+                # A class that the fit never saw is a mistake.
+                y = y.masked_fill(y < 0, answer.size(1))
                 answer = torch.nn.functional.pad(answer, (0, 1))
-        return result.mixture.score(answer[mask], y[mask])
+            return result.mixture.score(answer[mask], y)
 
     def summary(self) -> str:
         """Returns a table of each member's validation score and weight."""
@@ -167,9 +182,9 @@ class NodePredictor:
     def save(self, path: str | os.PathLike) -> None:
         """Writes one file, which holds no pickle. A failure leaves any old
         file as it was."""
-        fitted.write(Path(path).expanduser(), self._fitted, {
-            'seed': int(self.seed), 'budget': float(self.budget),
-            'metric': self.metric, 'read_labels': bool(self.read_labels)})
+        options = self.get_params()
+        del options['device'], options['progress_bar']
+        fitted.write(Path(path).expanduser(), self._fitted, options)
 
     @classmethod
     def load(cls: type[Self], path: str | os.PathLike,
@@ -210,59 +225,95 @@ class NodePredictor:
                    len(labels.y) * columns)
 
     def _train(self, data: Data, labels: Labels, mixture: Mixture,
-               split: int | None, device: torch.device, seed: int) -> None:
-        graph = Graph.of(data)
-        features = Features.measure(data.x, graph)
-        x = features(data.x, graph)
-        plan = self._plan(
-            labels, graph.both_ways.nnz, x.size(1),
-            4 * len(x.values()) if has_sparse_layout(x) else x.numel(),
-            graph.is_directed)
-        inputs, was_interrupted = Inputs.of(x, graph, device), False
-        result = fitted.Fitted(features, labels.targets,
-                               Readable.of(labels, split), mixture,
-                               graph.is_weighted, math.nan, True)
-        with tqdm(total=plan.allowance * (1 + 1e-6), bar_format=BAR,
-                  leave=False, disable=not self.progress_bar) as progress:
-            trainer = Trainer(mixture, plan, inputs, labels, seed, progress)
+               split: int | None, seed: int) -> None:
+        graph, device = Graph.of(data), self._checked_device()
+        refuse_unread(data, graph)
+        if self.directed is not None and not self.directed:
+            graph = graph.undirected()
+        readable = Readable.of(data, graph, labels, split)
+
+        def start(features: Features) -> Trainer:
+            x = features(data.x, graph)
+            plan = self._plan(
+                labels, graph.both_ways.nnz, x.size(1),
+                4 * len(x.values()) if has_sparse_layout(x) else x.numel(),
+                is_directed=graph.is_directed, is_weighted=graph.is_weighted,
+                dropout=features.dropout())
+            progress.total += (plan.work(plan.recipes[0]) if progress.total
+                               else plan.allowance * (1 + 1e-6))
+            return Trainer(replace(mixture, members=[]), plan,
+                           Inputs.of(x, graph, device), labels, seed,
+                           bool(self.directed), progress)
+
+        features, *others = Features.measure(data.x, graph).readings()
+        with tqdm(total=0, bar_format=BAR, leave=False,
+                  disable=not self.progress_bar) as progress:
+            trainer, was_interrupted = start(features), False
             try:
-                trainer.run()
+                trainer.add_first()
+                for other in others:
+                    (rival := start(other)).add_first()
+                    if rival.leads(trainer):
+                        features, trainer = other, rival
+                    del rival
+                trainer.add_others()
             except KeyboardInterrupt:
-                if not mixture.members:
+                if not trainer.mixture.members:
                     raise
                 was_interrupted = True
-            self._result = result  # Another Ctrl-C loses only the score.
-            answer = mixture.answer(inputs, graph, trainer.shown, False)
-        self._result = result._replace(
+            # Another Ctrl-C then loses only the score.
+            self._result = fitted.Fitted(
+                features, labels.targets, readable, trainer.mixture,
+                graph.is_weighted, graph.weights_differ, math.nan, True)
+            answer = trainer.mixture.answer(trainer.inputs, graph,
+                                            trainer.shown, False)
+        self._result = self._result._replace(
             val_score=mixture.score(answer[labels.val], labels.y[labels.val]),
             was_interrupted=was_interrupted)
 
     def _plan(self, labels: Labels, num_edges: int, columns: int, cells: int,
-              is_directed: bool = False) -> Plan:
+              **kind: Any) -> Plan:
         size = Size(len(labels.y), num_edges, columns, cells,
                     labels.targets.num_outputs, int(labels.train.sum()),
-                    labels.targets.task is MULTICLASS, is_directed)
+                    labels.targets.task is MULTICLASS, **kind)
         return Plan.of(size, float(self.budget), self.read_labels)
 
-    def _answer(self, data: Data, read_labels: bool) -> Tensor:
-        result, graph = self._fitted, Graph.of(data)
-        if result.is_weighted and not has_weights(data):
+    def _graph(self, data: Data) -> Graph:
+        result = self._fitted
+        graph = Graph.of(data, result.as_version_1)
+        if not any(one.is_directed for one in result.mixture.usable()):
+            graph = graph.undirected()
+        if result.weights_differ and not has_weights(data):
             raise ValueError("The model was fitted on weighted edges, but "
                              "'data' has no 'edge_weight'")
-        if graph.is_weighted and not result.is_weighted:
+        if graph.weights_differ and not (result.weights_differ
+                                         or result.is_weighted):
             raise ValueError("The model was fitted on edges of one weight, "
                              "but these differ. Drop 'data.edge_weight'")
-        device, y = self._checked_device(), None
+        return graph
+
+    def _answer(self, data: Data, read_labels: bool) -> Tensor:
+        with _plain_torch(self._checked_device()):
+            data = on_cpu(data)
+            return self._answer_on(data, self._graph(data), read_labels)
+
+    def _answer_on(self, data: Data, graph: Graph,
+                   read_labels: bool) -> Tensor:
+        result, y = self._fitted, None
+        x = result.features(data.x, graph)
         if read_labels and self.read_labels:
             y = result.readable.labels(data, graph.num_nodes, result.targets)
-        with _in_full_precision(device):
-            inputs = Inputs.of(result.features(data.x, graph), graph, device)
-            return result.mixture.answer(inputs, graph, y)
+        return result.mixture.answer(
+            Inputs.of(x, graph, self._checked_device()), graph, y)
 
 
 @contextmanager
-def _in_full_precision(device: torch.device) -> Iterator[None]:
-    with (torch.autocast('cpu', enabled=False),
+def _plain_torch(device: torch.device) -> Iterator[None]:
+    """Suspends the caller's autocast and default device."""
+    # The context of a device slows every call into torch.
+    is_moved = torch.get_default_device().type != 'cpu'
+    with (torch.device('cpu') if is_moved else nullcontext(),
+          torch.autocast('cpu', enabled=False),
           torch.autocast(device.type, enabled=False)):
         yield
 
@@ -287,10 +338,18 @@ class NodeClassifier(NodePredictor):
         return self._answer(data, read_labels).clamp(0, 1)
 
 
+@dataclass(eq=False, kw_only=True)
 class NodeRegressor(NodePredictor):
     """Predicts one or more numbers for each node, with no tuning.
 
-    :obj:`data.y` holds them in any units, with NaN for none. The options and
-    methods are those of :class:`.NodePredictor`.
+    :obj:`data.y` holds them in any units, with NaN for none. The methods and
+    the other options are those of :class:`.NodePredictor`.
+
+    Args:
+        keep_outliers: If :obj:`True`, it also fits a few numbers that lie far
+            beyond all others. By default it raises, as those often stand for
+            "unknown".
     """
+    keep_outliers: bool = False
+
     _predicts_numbers = True

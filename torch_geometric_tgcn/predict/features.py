@@ -1,5 +1,5 @@
 """Turns a user's columns, and the graph's degrees, into a model's input."""
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,10 +34,13 @@ class Features(NamedTuple):
     quantiles: Tensor
     marked: Tensor
     structure: Tensor  # The mean and the deviation of each such column.
+    # In a wide table, the values in a row set the size of the added columns.
+    # So a one-hot category counts once. Elsewhere, the width sets it.
+    row_values: float | None = None
 
     @staticmethod
     def measure(x: OptTensor, graph: Graph) -> 'Features':
-        x = _as_matrix(x, graph.num_nodes)
+        x = as_matrix(x, graph.num_nodes)
         # A column of one node tells nothing about the others.
         is_kept = _column_counts(x) > 1
         x = _choose_layout(_select(x, is_kept.nonzero().flatten()))
@@ -67,24 +70,37 @@ class Features(NamedTuple):
         varies = (quantiles.diff() > 0).sum(dim=1) > 1
         if width > TABLE_WIDTH:  # A frequent word is not centred.
             varies &= recipe[0, table] != 0
-        # Beside a bag of words, weight decay would favour these few columns.
-        structure = _structure(graph, 0 if width > TABLE_WIDTH else
-                               NUM_UNWEIGHTED + graph.is_weighted)
+        structure = _structure(graph, NUM_UNWEIGHTED + graph.is_weighted)
         mean = structure.mean(dim=0)
         deviation = (structure - mean).square().mean(dim=0).sqrt()
         return Features(
             is_kept, fill, recipe.double(), length.masked_fill(length == 0, 1),
             table[varies], quantiles[varies], table[cells.isnan().any(dim=0)],
-            torch.stack([mean, deviation.masked_fill(deviation < 1e-6, 1)]))
+            torch.stack([mean, deviation.masked_fill(deviation < 1e-6, 1)]),
+            float(count.sum()) / len(x) if width > TABLE_WIDTH else None)
 
-    @property
-    def width(self) -> int:
-        return (len(self.fill) + len(self.ranked) + len(self.marked) +
-                self.structure.size(1))
+    def readings(self) -> list['Features']:
+        """Many columns may be words or a table, which only a trial can tell.
+
+        Words come first. They get no degrees, as weight decay would favour
+        those few columns.
+        """
+        if len(self.fill) <= 2 * TABLE_WIDTH:
+            return [self]
+        return [self._replace(structure=self.structure[:, :0]), self]
+
+    def dropout(self) -> dict[str, Any]:
+        """The networks' options for it. Words let a network learn the training
+        nodes by heart, while it can spare no column of a table."""
+        if self.structure.size(1) > 0:
+            return {'input_dropout': 0.0}
+        added = range(len(self.ranked) + len(self.marked))
+        return {'input_dropout': 0.5, 'numbers': [
+            *self.ranked.tolist(), *(len(self.fill) + i for i in added)]}
 
     def __call__(self, x: OptTensor, graph: Graph) -> Tensor:
         """Returns float32 rows of about the length 1, dense or in CSR."""
-        x = _as_matrix(x, graph.num_nodes)
+        x = as_matrix(x, graph.num_nodes)
         if x.size(1) != len(self.is_kept):
             raise ValueError(f"'data.x' has {x.size(1)} columns, but the "
                              f"model was fitted on {len(self.is_kept)}")
@@ -96,7 +112,8 @@ class Features(NamedTuple):
         extra = torch.cat([
             _normal_scores(_select(x, self.ranked).to_dense(), self.quantiles),
             gaps, ((structure - mean) / deviation).clamp(-6, 6)], dim=1)
-        extra /= min(max(x.size(1), len(mean)), TABLE_WIDTH)**0.5
+        extra /= min(max(self.row_values or x.size(1), len(mean)),
+                     TABLE_WIDTH)**0.5
 
         x = (columns.follow(self.recipe.to(x.dtype), x) /
              float(self.length)).float()
@@ -133,7 +150,7 @@ def _normal_scores(cells: Tensor, quantiles: Tensor) -> Tensor:
     return torch.special.ndtri(torch.from_numpy(ranks).clamp(0.002, 0.998))
 
 
-def _as_matrix(x: OptTensor, num_nodes: int) -> Tensor:
+def as_matrix(x: OptTensor, num_nodes: int) -> Tensor:
     """Returns floats on the CPU, dense or in coalesced COO."""
     if x is None:
         return torch.zeros(num_nodes, 0)

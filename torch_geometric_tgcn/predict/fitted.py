@@ -13,14 +13,17 @@ from safetensors.numpy import load
 from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
+from .. import draws
 from ..files import read_metadata, write_tensors
 from .features import Features
-from .labels import Readable, Targets
+from .labels import Targets
 from .mixture import Member, Mixture
 from .networks import build
+from .readable import Readable
 
 FORMAT = 'torch_geometric_tgcn.predictor'
-VERSION = '1'
+VERSIONS = ('1', '2')
+CPU = torch.device('cpu')
 
 
 class Fitted(NamedTuple):
@@ -29,8 +32,10 @@ class Fitted(NamedTuple):
     readable: Readable
     mixture: Mixture
     is_weighted: bool
+    weights_differ: bool
     val_score: float
     was_interrupted: bool
+    as_version_1: bool = False  # How it reads edges.
 
 
 PARTS = {'features': Features, 'targets': Targets, 'readable': Readable}
@@ -56,15 +61,15 @@ def write(file: Path, fitted: Fitted, options: dict[str, Any]) -> None:
             tensors |= network.state_dict(prefix=f'{member.name}/{i}/')
     tensors = {key: value.contiguous().clone()
                for key, value in tensors.items()}
-    text = json.dumps(model)
-    write_tensors(file, tensors, {'format': FORMAT, 'version': VERSION,
+    text = json.dumps(model, default=lambda number: number.item())  # NumPy's.
+    write_tensors(file, tensors, {'format': FORMAT, 'version': VERSIONS[-1],
                                   'model': text,
                                   'checksum': _checksum(text, tensors)})
 
 
 def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
     """Returns the fit, and the options of its predictor."""
-    metadata = read_metadata(file, FORMAT, VERSION, 'predictor',
+    metadata = read_metadata(file, FORMAT, VERSIONS, 'predictor',
                              'NodeClassifier.save')
     # The reader for torch fails on an empty tensor in safetensors 0.4.
     tensors = {key: torch.from_numpy(value.copy())
@@ -78,13 +83,16 @@ def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
         if metadata['checksum'] != _checksum(metadata['model'], tensors):
             raise ValueError('its checksum differs')
         model = json.loads(metadata['model'])
+        if metadata['version'] == '1':
+            model.update(weights_differ=model['is_weighted'],
+                         as_version_1=True)
         for name, kind in PARTS.items():
             model[name] = kind(**model[name], **under(f'{name}/'))
         members = [Member(**one) for one in model['mixture'].pop('members')]
         for member in members:
             for i in range(len(member.factors)):
-                with torch.random.fork_rng([]):
-                    network = build(member.network, member.options)
+                with draws.seeded(0, CPU):
+                    network = build(member.network, member.options, CPU)
                 network.load_state_dict(under(f'{member.name}/{i}/'))
                 member.copies.append(network.eval())
         model['mixture'] = Mixture(model['targets'].task, members=members,

@@ -1,4 +1,5 @@
-"""Reads a user's edges as one simple, undirected graph."""
+"""Reads a user's edges, as they are given and both ways."""
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,11 @@ from torch_geometric.data import Data
 from torch_geometric.typing import OptTensor
 
 from ..matrices.checks import implied_num_nodes, read_graph
-from ..matrices.writer import (
-    holds_matrix,
-    refuse_unclear_weights,
-    stored_graph,
-)
+from ..matrices.writer import holds_matrix, stored_graph
+
+# PyG's own names for labels, splits and bookkeeping.
+NO_INPUTS = ('y', 'batch', 'ptr', 'node_type', 'edge_type', 'edge_label')
+NO_INPUT_ENDINGS = ('_mask', '_id', '_index', '_idx')
 
 
 class Edges(NamedTuple):
@@ -36,20 +37,24 @@ class Edges(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """The edges without loops and repeats. A row holds a node's sources."""
+    """The edges without loops. A row holds a node's sources.
+
+    Repeated edges add up. In ``both_ways``, the heavier direction counts.
+    """
     given: csr_array
     both_ways: csr_array
-    is_weighted: bool
+    is_directed: bool
+    is_weighted: bool  # By weights that differ, or by repeats.
+    weights_differ: bool
 
     @staticmethod
-    def of(data: Data) -> 'Graph':
+    def of(data: Data, as_version_1: bool = False) -> 'Graph':
         if (size := count_nodes(data)) == 0:
             raise ValueError("'data' has no nodes")
         if holds_matrix(data):
             raise ValueError("A transform has written a matrix into these "
                              "edges. Pass the graph as it was before")
-        refuse_unclear_weights(data, 'the predictor')
-        edges, weight = (part.detach().cpu().numpy() for part in read_graph(
+        edges, weight = (part.detach().numpy() for part in read_graph(
             *stored_graph(data), size, torch.float64))
         if (weight < 0).any():
             raise ValueError("An edge has a negative weight. Weights tell how"
@@ -59,22 +64,19 @@ class Graph(NamedTuple):
         source, target = edges[:, kept].astype(np.int32)
         weight = weight[kept]
         given = csr_array((weight, (target, source)), shape=(size, size))
-        is_weighted = bool((weight != weight[:1]).any())
-        if not is_weighted:  # A repeated edge then counts once.
-            given.data[:] = weight[:1]
+        if as_version_1:
+            return _as_version_1(given, weight, source < target)
         both_ways = given.maximum(given.T)
-        # Such directions would only tell a network the nodes' numbers.
-        is_listed_once = (source < target).all() or (source > target).all()
-        return Graph(both_ways if is_listed_once else given, both_ways,
-                     is_weighted)
+        return Graph(given, both_ways, (given != both_ways).nnz > 0,
+                     _varies(given.data), _varies(weight))
+
+    def undirected(self) -> 'Graph':
+        return self._replace(given=self.both_ways, is_directed=False,
+                             is_weighted=_varies(self.both_ways.data))
 
     @property
     def num_nodes(self) -> int:
         return self.given.shape[0]
-
-    @property
-    def is_directed(self) -> bool:
-        return self.given.nnz < self.both_ways.nnz
 
     def degrees(self) -> np.ndarray:
         return np.diff(self.both_ways.indptr)
@@ -85,12 +87,36 @@ class Graph(NamedTuple):
         return self.both_ways @ values / np.where(total > 0, total, 1)
 
 
-def count_nodes(data: Data) -> int:
+def _as_version_1(given: csr_array, weight: np.ndarray,
+                  is_upward: np.ndarray) -> Graph:
+    """Reads the edges as the predictors in files of version 1 learnt them.
+
+    Repeats of one weight count once. There are no directions if all edges are
+    mirrored, or if all lead to later rows, or all to earlier ones.
+    """
+    if not (is_weighted := _varies(weight)):
+        given.data[:] = weight[:1]
+    both_ways = given.maximum(given.T)
+    is_directed = _varies(is_upward) and given.nnz < both_ways.nnz
+    return Graph(given if is_directed else both_ways, both_ways, is_directed,
+                 is_weighted, is_weighted)
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool((values != values[:1]).any())
+
+
+def on_cpu(data: Data) -> Data:
+    """A shallow copy. Reading it takes float64, which some devices lack."""
     if not isinstance(data, Data):
         raise TypeError(
             f"The graph must be a PyG 'Data' (got '{type(data).__name__}'). "
-            f"Take one graph from a data set, or call 'to_homogeneous()' on a"
-            f" heterogeneous one")
+            f"Take one graph from a data set. In a heterogeneous one, turn "
+            f"'y' into floats and call 'to_homogeneous()'")
+    return copy.copy(data).cpu()
+
+
+def count_nodes(data: Data) -> int:
     if data.edge_index is None and 'adj_t' not in data:
         raise ValueError("'data' needs a graph, as 'data.edge_index' or "
                          "'data.adj_t'")
@@ -106,3 +132,34 @@ def count_nodes(data: Data) -> int:
 
 def has_weights(data: Data) -> bool:
     return data.edge_weight is not None or 'adj_t' in data
+
+
+def refuse_unread(data: Data, graph: Graph) -> None:
+    """Raises if features or weights are missing, but other attributes might
+    be meant as those. ``from_networkx`` keeps each under its own name."""
+    if data.x is None and (keys := _attributes(data, graph.num_nodes)):
+        raise ValueError(
+            f"'data' has no 'x', and the predictor reads no other attribute "
+            f"of the nodes, such as {keys}. Stack them as the columns of "
+            f"'data.x', as 'from_networkx(G, group_node_attrs=...)' does, or "
+            f"delete them")
+    if data.edge_weight is None and not graph.weights_differ and (
+            keys := _attributes(data, data.num_edges)):
+        raise ValueError(
+            f"'data' has no 'edge_weight', and the predictor reads no other "
+            f"attribute of the edges, such as {keys}. Set 'data.edge_weight' "
+            f"to the column that says how strong a tie is, or delete them. To"
+            f" use other columns, sum them for each node into 'data.x'")
+
+
+def _attributes(data: Data, length: int) -> list[str]:
+    """The possible inputs that have this many rows, and not all the same."""
+    def varies(value: object) -> bool:
+        if isinstance(value, Tensor) and value.layout == torch.strided:
+            return value.shape[:1] == (length, ) and bool(
+                (value != value[:1]).any())
+        return isinstance(value, list | np.ndarray) and len(value) == length
+
+    return [key for key, value in data
+            if key not in ('x', 'edge_weight', *NO_INPUTS)
+            and not key.endswith(NO_INPUT_ENDINGS) and varies(value)]

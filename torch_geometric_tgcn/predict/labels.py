@@ -1,15 +1,17 @@
-"""Reads a user's labels, and decides which of them a model may see."""
+"""Reads a user's labels, and holds some out for validation."""
 from typing import NamedTuple
 
 import torch
-import xxhash
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..train.reading import label_table, read_mask
+from ..train.reading import label_table, read_mask, refuse_padding
 from ..train.tasks import MULTICLASS, MULTILABEL, REGRESSION, TASKS, Task
 
 HELD_OUT = 5  # One label in so many, where there is no `val_mask`.
+# Outliers are at most one number in so many, and so many times as far from
+# the median as any other.
+OUTLIERS, OUTLIER_GAP = 10, 10
 
 
 class Targets(NamedTuple):
@@ -61,12 +63,16 @@ class Labels(NamedTuple):
 
     @staticmethod
     def of(data: Data, num_nodes: int, split: int | None, are_numbers: bool,
-           seed: int) -> 'Labels':
-        table = read_table(data, num_nodes)
+           seed: int, keep_outliers: bool) -> 'Labels':
+        table = label_table(data, num_nodes)
         task = (REGRESSION if are_numbers else
                 MULTICLASS if table.size(1) == 1 else MULTILABEL)
-        train, val = _masks(data, split, table)
+        train, val = (mask_or_none(data, name, split, table)
+                      for name in ('train', 'val'))
+        if 'train_mask' not in data:
+            train = ~(val | mask_or_none(data, 'test', split, table))
         seen = train | val
+        refuse_padding(data, task, table, seen)
         if task is MULTICLASS and (table[seen] % 1 > 0).any():
             raise ValueError("'data.y' holds fractions, which are no classes."
                              " For numbers, use 'NodeRegressor'")
@@ -91,6 +97,8 @@ class Labels(NamedTuple):
             raise ValueError(f"Column {int(is_empty.nonzero()[0])} of "
                              f"'data.y' has no label on any training node")
         elif task is REGRESSION:
+            if not keep_outliers:
+                _refuse_outliers(y)
             mean = y[train].nanmean(dim=0)
             deviation, wider = ((y[part] - mean).square().nanmean(dim=0).sqrt()
                                 for part in (train, train | val))
@@ -107,75 +115,12 @@ class Labels(NamedTuple):
         return Labels(targets, targets.encode(table, train | val), train, val)
 
 
-class Readable(NamedTuple):
-    """Which labels a prediction may read. It holds no label itself."""
-    split: int | None
-    nodes: Tensor
-    digest: str
-
-    @staticmethod
-    def of(labels: Labels, split: int | None) -> 'Readable':
-        nodes = (labels.train | labels.val).nonzero().flatten()
-        return Readable(split, nodes, _digest(labels.y[nodes]))
-
-    def labels(self, data: Data, num_nodes: int,
-               targets: Targets) -> Tensor | None:
-        """Those that a mask offers, or else the very ones of the fit.
-
-        Other labels may be there for a test, which reading them would spoil.
-        """
-        if data.y is None:
-            return None
-        if 'train_mask' in data:
-            table = read_table(data, num_nodes)
-            train, val = _masks(data, self.split_of(data.train_mask), table)
-            return targets.encode(table, train | val)
-        if self.nodes[-1] >= num_nodes:
-            return None
-        seen = torch.zeros(num_nodes, dtype=torch.bool)
-        try:
-            y = targets.encode(read_table(data, num_nodes),
-                               seen.index_fill_(0, self.nodes, True))
-        except ValueError:  # Those of the fit were valid.
-            return None
-        return y if _digest(y[self.nodes]) == self.digest else None
-
-    def split_of(self, mask: Tensor) -> int | None:
-        if torch.as_tensor(mask).dim() < 2:
-            return None
-        if self.split is None:
-            raise ValueError("The masks hold several splits, and the fit had "
-                             "one. Keep one column of each mask")
-        return self.split
-
-    def test_mask(self, data: Data, table: Tensor) -> Tensor:
-        """Every node, unless the graph has such a mask."""
-        if 'test_mask' not in data:
-            return torch.ones(len(table), dtype=torch.bool)
-        split = self.split_of(data.test_mask)
-        test = read_mask(data, 'test', split, table)
-        train, val = _masks(data, split, table)
-        if (shared := int((test & (train | val)).sum())) > 0:
-            raise ValueError(f"'data.test_mask' shares {shared} nodes with the"
-                             f" other masks, which would flatter the score")
-        return test
-
-
-def read_table(data: Data, num_nodes: int) -> Tensor:
-    return label_table(data, num_nodes).cpu()
-
-
-def _masks(data: Data, split: int | None,
-           table: Tensor) -> tuple[Tensor, Tensor]:
-    """Without a ``train_mask``, it is every node that no other mask has."""
-    def mask(name: str) -> Tensor:
-        if f'{name}_mask' in data:
-            return read_mask(data, name, split, table)
-        return torch.zeros(len(table), dtype=torch.bool)
-
-    val = mask('val')
-    return mask('train') if 'train_mask' in data else ~(val |
-                                                        mask('test')), val
+def mask_or_none(data: Data, name: str, split: int | None,
+                 table: Tensor) -> Tensor:
+    """A mask that is missing selects no node."""
+    if f'{name}_mask' in data:
+        return read_mask(data, name, split, table)
+    return torch.zeros(len(table), dtype=torch.bool)
 
 
 def _hold_out(labelled: Tensor, classes: Tensor | None, seed: int) -> Tensor:
@@ -210,11 +155,32 @@ def _check_several(y: Tensor) -> None:
     if not (y == 0).any():
         raise ValueError("'data.y' holds no 0. A negative label means none, "
                          "so turn the labels -1 and 1 into 0 and 1")
-    if (y.sum(dim=1) == 1).all():
-        raise ValueError("Each row of 'data.y' holds one 1, so these are "
-                         "classes. Pass 'y.argmax(dim=1)', with -1 for none")
+    if (y.sum(dim=1) <= 1).all():
+        raise ValueError(
+            "No row of 'data.y' holds more than one 1. If these are classes, "
+            "pass 'y.argmax(dim=1)', with -1 for a row that has no label. If "
+            "each column is a question of its own, fit each column alone")
 
 
-def _digest(y: Tensor) -> str:
-    return xxhash.xxh3_128_hexdigest(
-        y.double().nan_to_num(torch.inf).numpy().astype('<f8').tobytes())
+def _refuse_outliers(y: Tensor) -> None:
+    """Raises if a few numbers lie far beyond all others, and would make up
+    most of the squared error. Nodes without a label have NaN."""
+    for i, column in enumerate(y.t()):
+        distance = (column - column.nanmedian()).abs()
+        # In a column that is mostly zeros, the other values set the scale.
+        ordered = distance[distance > 0].sort().values
+        if (count := len(ordered) // OUTLIERS) == 0:
+            continue
+        error = ordered.square().cumsum(0)
+        inner, outer = ordered[-count - 1:-1], ordered[-count:]
+        is_gap = (outer > OUTLIER_GAP * inner) & (
+            error[-1] > 2 * error[-count - 1:-1])
+        if is_gap.any():
+            nodes = (distance >= outer[is_gap][0]).nonzero().flatten()
+            raise ValueError(
+                f"Column {i} of 'data.y' has {len(nodes)} of its values far "
+                f"beyond all others, such as {float(column[nodes[0]]):g} at "
+                f"node {int(nodes[0])}. They would decide the whole fit. If "
+                f"they are mistakes or mean 'unknown', set them to NaN. If "
+                f"they are real, fit the logarithm, or pass "
+                f"'keep_outliers=True'")

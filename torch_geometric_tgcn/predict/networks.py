@@ -3,9 +3,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from .. import draws
+from ..features import with_values
+from ..features.tensor import DEVICES
 from ..nn import (
     DeepTaylorNet,
     Dropout,
@@ -13,6 +17,7 @@ from ..nn import (
     TaylorNet,
     TaylorProp,
 )
+from ..signals import has_sparse_layout
 from .graph import Edges, Graph
 
 
@@ -27,21 +32,51 @@ class Inputs(NamedTuple):
     @staticmethod
     def of(x: Tensor, graph: Graph, device: torch.device) -> 'Inputs':
         given = graph.given
-        degrees = np.stack([np.diff(given.indptr),
-                            np.bincount(given.indices, minlength=len(x))], 1)
+        if device.type not in DEVICES:  # Such as MPS, which has no CSR.
+            x = x.to_dense()
         one_way = (given, given.T) if graph.is_directed else ()
         edges, *others = (Edges.of(matrix, graph.is_weighted).to(device)
                           for matrix in (graph.both_ways, *one_way))
         return Inputs(x.to(device), edges,
                       torch.from_numpy(graph.degrees()).float().to(device),
-                      tuple(others),
-                      torch.from_numpy(degrees).float().to(device))
+                      tuple(others), _one_way_degrees(given).to(device))
+
+
+def _one_way_degrees(given: csr_array) -> Tensor:
+    """The logarithms of each node's numbers of edges in and out, the size of
+    their weights, and whether it takes more weight than it sends."""
+    unit = given.data.mean() if given.nnz else 1
+    edges_in, edges_out, taken, sent = torch.from_numpy(np.stack([
+        np.diff(given.indptr),
+        np.bincount(given.indices, minlength=given.shape[0]),
+        given.sum(axis=1) / unit, given.sum(axis=0) / unit])).float().log1p()
+    # A network is slow to find a small difference of two large inputs.
+    balance = 2 * torch.tanh(4 * (taken - sent))
+    return torch.stack([edges_in, edges_out, taken + sent, balance], dim=1)
 
 
 class Prepared(torch.nn.Module):
     """Stands in for a model's own scale, as the features have theirs."""
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return x, torch.ones((), dtype=x.dtype, device=x.device)
+
+
+class WordDropout(Dropout):
+    """Drops words, but not the ``numbers`` among them, dense or in CSR."""
+    is_number: Tensor
+
+    def __init__(self, p: float, width: int, numbers: list[int]) -> None:
+        super().__init__(p)
+        self.register_buffer('is_number', torch.isin(
+            torch.arange(width), torch.tensor(numbers)), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (out := super().forward(x)) is x:
+            return x
+        if not has_sparse_layout(x):
+            return x.where(self.is_number, out)
+        return with_values(x, x.values().where(
+            self.is_number[x.col_indices()], out.values()))
 
 
 class Filtered(TaylorNet):
@@ -115,7 +150,7 @@ class Residual(DeepTaylorNet):
     def __init__(self, in_channels: int, hidden_channels: int,
                  out_channels: int, input_dropout: float, num_layers: int,
                  dropout: float, is_directed: bool = False,
-                 **label_options: Any) -> None:
+                 is_weighted: bool = False, **label_options: Any) -> None:
         super().__init__(in_channels, hidden_channels, out_channels,
                          num_layers=num_layers, dropout=dropout,
                          input_dropout=input_dropout)
@@ -123,7 +158,8 @@ class Residual(DeepTaylorNet):
         self.labels = LabelInput(out_channels, hidden_channels,
                                  **label_options) if label_options else None
         self.directions = torch.nn.Linear(
-            2, hidden_channels, bias=False) if is_directed else None
+            4 if is_weighted else 2, hidden_channels,
+            bias=False) if is_directed else None
 
     def forward(  # type: ignore[override]
             self, x: Tensor, edge_index: Tensor, inputs: Inputs,
@@ -132,7 +168,8 @@ class Residual(DeepTaylorNet):
         if self.labels is not None:
             h = h + self.labels(y, inputs.edges)
         if self.directions is not None:
-            h = h + 0.3 * self.directions(inputs.one_way_degrees.log1p())
+            degrees = inputs.one_way_degrees[:, :self.directions.in_features]
+            h = h + 0.3 * self.directions(degrees)
             turns = [*inputs.one_way, inputs.edges]
         for i, block in enumerate(self.blocks):
             h = block(h, *turns[i % len(turns)])
@@ -147,5 +184,13 @@ def _fixed_filter(theta: list[float], matrix: str) -> TaylorProp:
 NETWORKS = {'filtered': Filtered, 'smoothed': Smoothed, 'residual': Residual}
 
 
-def build(network: str, options: dict[str, Any]) -> torch.nn.Module:
-    return NETWORKS[network](**options).float()
+def build(network: str, options: dict[str, Any],
+          device: torch.device) -> torch.nn.Module:
+    options = dict(options)
+    numbers = options.pop('numbers', None)
+    with device, draws.SeededWeights():
+        model = NETWORKS[network](**options).float()
+        if numbers:
+            model.input_dropout = WordDropout(options['input_dropout'],
+                                              options['in_channels'], numbers)
+    return model

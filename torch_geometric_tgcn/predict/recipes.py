@@ -1,9 +1,9 @@
 """Which networks are tried, how they train, and how much work that is."""
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..train import Consistency
-from .features import TABLE_WIDTH
 
 CALL = 50_000  # The fixed work of a layer.
 MANY_LABELS = 2000
@@ -18,7 +18,9 @@ class Size(NamedTuple):
     outputs: int
     labels: int
     are_classes: bool
-    is_directed: bool
+    is_directed: bool = False
+    is_weighted: bool = False
+    dropout: Mapping[str, Any] = {}  # The options for that of the input.
     max_width: int = 128
 
 
@@ -60,10 +62,12 @@ def recipes(size: Size, read_labels: bool) -> list[Recipe]:
             _residual('deep', size, 12, 16, 0.3, 5e-4, shallow, epochs=300),
         ]
     if size.is_directed:
+        more: dict[str, Any] = {'is_directed': True,
+                                'is_weighted': size.is_weighted}
         found += [
-            _residual('directed', size, 6, 16, 0.3, 5e-4, is_directed=True),
+            _residual('directed', size, 6, 16, 0.3, 5e-4, **more),
             _residual('directed+labels', size, 6, 32, 0.3, 5e-4,
-                      ('directed', ), is_directed=True, hops=[]),
+                      ('directed', ), hops=[], **more),
         ]
     return [one for one in found if read_labels or not one.reads_labels]
 
@@ -75,7 +79,7 @@ def fewer_recipes(size: Size, read_labels: bool) -> list[Recipe]:
     if size.labels < MANY_LABELS:
         return list(found.values())
     # `TaylorNet` needs many epochs before it makes use of the graph.
-    return [found[name] for name in ('shallow', 'shallow+labels')
+    return [found[name] for name in ('shallow', 'shallow+labels', 'directed')
             if name in found]
 
 
@@ -120,9 +124,7 @@ def _options(size: Size, width: int) -> dict[str, Any]:
         'hidden_channels': min(max(width, 16 * -(-size.outputs // 4)),
                                size.max_width),
         'out_channels': size.outputs,
-        # Many columns let a network learn the training nodes by heart, while
-        # of a few it can spare none.
-        'input_dropout': 0.5 if size.columns > 2 * TABLE_WIDTH else 0.0,
+        **size.dropout,
     }
 
 

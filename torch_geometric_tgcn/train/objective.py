@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from .. import draws
 from .consistency import Consistency
 from .metrics import Metric
 from .reading import Labelled, read_inputs, read_labels
@@ -40,7 +41,8 @@ class Objective:
     def training_loss(self) -> Tensor:
         shown = scored = self.train
         if self.label_share is not None:
-            order = torch.randperm(len(shown.y), device=shown.y.device)
+            order = torch.randperm(len(shown.y), device=shown.y.device,
+                                   generator=draws.generator())
             cut = int(self.label_share * len(order))
             shown, scored = map(self.train.select, (order[:cut], order[cut:]))
         if self.consistency is None:
@@ -107,8 +109,7 @@ class Objective:
         if 'y' in self.inputs:
             raise ValueError("'label_share' gives the model its 'y'. Drop one "
                              "of the two")
-        if torch.isin(torch.cat([self.val.nodes, self.test.nodes]),
-                      self.train.nodes).any():
+        if torch.isin(self.val.nodes, self.train.nodes).any():
             raise ValueError("With 'label_share', a training node that is in "
-                             "another mask too would be scored on a label "
+                             "'val_mask' too would be scored on a label "
                              "that it reads. Make the masks disjoint")
