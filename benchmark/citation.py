@@ -56,8 +56,10 @@ def parse_arguments() -> argparse.Namespace:
         '--metric', type=one_of(METRICS),
         help=f"{', '.join(METRICS)}; it also says what the labels are, as r2 "
         f"does for whole numbers to regress (default: by the labels)")
-    parser.add_argument('--directed', action='store_true', default=None,
-                        help='keep the direction of edges')
+    parser.add_argument(
+        '--directed', action=argparse.BooleanOptionalAction,
+        help='whether the direction of edges counts (default: no; for auto, '
+        'as validation decides)')
     parser.add_argument(
         '--prepare_features', action='store_true', default=None,
         help="give every model auto's features: in one unit, with gaps "

@@ -40,7 +40,9 @@ def plan(names: Sequence[str], chosen: Sequence[str],
                                         given.get('layers', start.layers))
             own = {key: value for key, value in given.items() if key in used}
             unused = [key for key in unused if key not in used]
-            options = {key: own.pop(key) for key in OPTIONS if key in own}
+            # The predictor takes each of its settings as an option.
+            options = {key: own.pop(key) for key in list(own)
+                       if key in OPTIONS or model == 'auto'}
             jobs.append(replace(start, **own,
                                 options={**start.options, **options}))
     if unused:

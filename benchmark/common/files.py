@@ -1,7 +1,6 @@
 """Writes result files."""
 import json
 import platform
-import uuid
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,22 +8,16 @@ from typing import Any
 import torch
 
 import torch_geometric_tgcn
+from torch_geometric_tgcn.files import replacing
 
 
 def write_text(file: Path, text: str) -> None:
     """Leaves either the old file or the whole new one."""
-    file.parent.mkdir(parents=True, exist_ok=True)
     if file.exists() and not file.is_file():  # Such as /dev/stdout.
         file.write_text(text, encoding='utf-8')
         return
-    file = file.resolve()
-    # Processes on two machines can have the same number.
-    partial = file.with_name(f'.{file.name}.{uuid.uuid4().hex}.partial')
-    try:
+    with replacing(file) as partial:
         partial.write_text(text, encoding='utf-8')
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_json(file: Path, content: Any) -> None:

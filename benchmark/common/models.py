@@ -45,7 +45,7 @@ def settings_for(dataset: str, model: str, split: str,
 def settings_used(model: str, layers: int) -> set[str]:
     """The settings and options that change this model's result."""
     if model == 'auto':
-        return {'metric', 'budget'}
+        return {'metric', 'directed', 'budget'}
     used = {'metric', 'directed', 'prepare_features', 'lr', 'weight_decay',
             'epochs', 'patience'}
     if user_model.is_named_by(model):

@@ -31,8 +31,11 @@ def fit(settings: Settings, root: Path, seed: int, run: int,
                  y=tasks.only_on(data.y, data.train_mask | data.val_mask))
     kind = (tgcn.NodeRegressor if data.task == 'regression' else
             tgcn.NodeClassifier)
+    options = settings.model_options
+    if settings.dataset in datasets.LISTED_ONCE:
+        options.setdefault('directed', False)
     model = kind(seed=seed + run, metric=data.metric, device=device,
-                 progress_bar=False, **settings.model_options)
+                 progress_bar=False, **options)
     cpu_start, start = time.process_time(), time.perf_counter()
     try:
         model.fit(shown)

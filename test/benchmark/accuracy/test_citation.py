@@ -66,7 +66,7 @@ def test_bad_options(compare, capsys, arguments, message):
     ('--model gcn --layers 1 --hidden 8', 'no hidden units'),
     ('--model mine.py:Net --dropout 0', '--dropout'),
     ('--model mine.py:Net --tuned', '--tuned .* it is for mlp, gcn'),
-    ('--model auto --directed', '--directed'),
+    ('--model auto --prepare_features', '--prepare_features'),
     ('--model auto --patience 5', '--patience'),
     ('--budget 2', 'it is for auto')])
 def test_an_option_that_no_model_uses_raises(compare, arguments, message):

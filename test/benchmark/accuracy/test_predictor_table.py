@@ -91,6 +91,17 @@ def test_auto_sees_the_stored_graph_and_no_test_label(
     assert np.array_equal(tasks.is_labelled(data.y), ~arrays['test_mask'])
 
 
+@pytest.mark.parametrize('name, flags, directed', [
+    ('pcg', [], None), ('pcg', ['--no-directed'], False),
+    ('squirrel_filtered', [], False),
+    ('squirrel_filtered', ['--directed'], True)])
+def test_auto_is_told_what_directions_mean(name, flags, directed, compare,
+                                           root, fitted):
+    compare('--dataset', name, '--root', root, '--model', 'auto', '--budget',
+            0.02, '--runs', 1, *flags, epochs=None)
+    assert [model.directed for model, _ in fitted] == [directed]
+
+
 def test_auto_without_features_and_with_a_class_in_test_alone(
         compare, save, arrays, fitted):
     y = np.where(np.arange(150) < 140, arrays['y'] + 1, 0)
