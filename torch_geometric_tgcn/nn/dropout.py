@@ -25,6 +25,50 @@ class Dropout(torch.nn.Dropout):
         return _drop(x, self.p)
 
 
+class WordDropout(Dropout):
+    """Drops values only in the columns that few nodes have.
+
+    By those, a network can learn the training nodes by heart. It takes dense
+    features, CSR or coalesced COO.
+    """
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        return _where(self.spared(x), x, _drop(x, self.p))
+
+    def spared(self, x: Tensor) -> Tensor:
+        """Masks the columns that are not zero on over a tenth of the nodes."""
+        return 10 * column_counts(x) > x.numel() // x.size(-1)
+
+
+def _dense_counts(x: Tensor) -> Tensor:
+    return (x != 0).flatten(0, -2).sum(dim=0, dtype=torch.int32)
+
+
+@in_script(_dense_counts)
+def column_counts(x: Tensor) -> Tensor:
+    """The number of values in each column that are not zero."""
+    if not has_sparse_layout(x):
+        return _dense_counts(x)
+    return _columns(x)[x.values() != 0].bincount(minlength=x.size(1))
+
+
+def _dense_where(columns: Tensor, x: Tensor, other: Tensor) -> Tensor:
+    return torch.where(columns, x, other)
+
+
+@in_script(_dense_where)
+def _where(columns: Tensor, x: Tensor, other: Tensor) -> Tensor:
+    if not has_sparse_layout(x):
+        return _dense_where(columns, x, other)
+    return with_values(
+        other, x.values().where(columns[_columns(x)], other.values()))
+
+
+def _columns(x: Tensor) -> Tensor:
+    return x.col_indices() if x.is_sparse_csr else x.indices()[1]
+
+
 @in_script(F.dropout)
 def _drop(x: Tensor, p: float) -> Tensor:
     if has_sparse_layout(x):

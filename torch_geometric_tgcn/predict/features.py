@@ -8,6 +8,7 @@ from torch_geometric.typing import OptTensor
 
 from ..features import FeatureTensor, sparse_layout, with_values
 from ..kernels.sparse import csr_tensor
+from ..nn.dropout import column_counts
 from ..nn.models import feature_columns as columns
 from ..signals import has_sparse_layout, working_dtype
 from .graph import Graph
@@ -42,9 +43,9 @@ class Features(NamedTuple):
     def measure(x: OptTensor, graph: Graph) -> 'Features':
         x = as_matrix(x, graph.num_nodes)
         # A column of one node tells nothing about the others.
-        is_kept = _column_counts(x) > 1
+        is_kept = column_counts(x) > 1
         x = _choose_layout(_select(x, is_kept.nonzero().flatten()))
-        count, width = _column_counts(x), x.size(1)
+        count, width = column_counts(x), x.size(1)
         table = (count > (len(x) / 2 if width > TABLE_WIDTH else 0)
                  ).nonzero().flatten()
         cells = _select(x, table).to_dense()
@@ -178,12 +179,6 @@ def _choose_layout(x: Tensor) -> Tensor:
     return torch.sparse_coo_tensor(
         x.indices()[:, stored], x.values()[stored], x.shape,
         is_coalesced=True, check_invariants=False)
-
-
-def _column_counts(x: Tensor) -> Tensor:
-    if not has_sparse_layout(x):
-        return x.count_nonzero(dim=0)
-    return x.indices()[1][x.values() != 0].bincount(minlength=x.size(1))
 
 
 def _select(x: Tensor, index: Tensor) -> Tensor:

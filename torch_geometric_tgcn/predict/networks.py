@@ -8,7 +8,6 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from .. import draws
-from ..features import with_values
 from ..features.tensor import DEVICES
 from ..nn import (
     DeepTaylorNet,
@@ -17,7 +16,7 @@ from ..nn import (
     TaylorNet,
     TaylorProp,
 )
-from ..signals import has_sparse_layout
+from ..nn.dropout import WordDropout
 from .graph import Edges, Graph
 
 
@@ -61,8 +60,8 @@ class Prepared(torch.nn.Module):
         return x, torch.ones((), dtype=x.dtype, device=x.device)
 
 
-class WordDropout(Dropout):
-    """Drops words, but not the ``numbers`` among them, dense or in CSR."""
+class DropoutBesideNumbers(WordDropout):
+    """Spares only the columns that hold a table's ``numbers``."""
     is_number: Tensor
 
     def __init__(self, p: float, width: int, numbers: list[int]) -> None:
@@ -70,13 +69,8 @@ class WordDropout(Dropout):
         self.register_buffer('is_number', torch.isin(
             torch.arange(width), torch.tensor(numbers)), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if (out := super().forward(x)) is x:
-            return x
-        if not has_sparse_layout(x):
-            return x.where(self.is_number, out)
-        return with_values(x, x.values().where(
-            self.is_number[x.col_indices()], out.values()))
+    def spared(self, x: Tensor) -> Tensor:
+        return self.is_number
 
 
 class Filtered(TaylorNet):
@@ -191,6 +185,6 @@ def build(network: str, options: dict[str, Any],
     with device, draws.SeededWeights():
         model = NETWORKS[network](**options).float()
         if numbers:
-            model.input_dropout = WordDropout(options['input_dropout'],
-                                              options['in_channels'], numbers)
+            model.input_dropout = DropoutBesideNumbers(
+                options['input_dropout'], options['in_channels'], numbers)
     return model

@@ -196,13 +196,33 @@ def test_bad_data(data, key, place, value, error, message):
         model.inference(data)
 
 
-@pytest.mark.parametrize('width', [3, 500])
-@pytest.mark.parametrize('options', [{}, {'input_dropout': 0.5}])
-def test_features_are_dropped_only_on_request(data, width, options):
-    model = DeepTaylorNet(-1, 5, 4, dropout=0, **options)
-    x = torch.randn(30, width)
+@pytest.mark.parametrize('width, option, is_dropped', [
+    (49, None, False), (50, None, True), (3, 0.5, True), (50, 0, False)])
+def test_only_wide_features_are_dropped_by_default(data, width, option,
+                                                   is_dropped):
+    model = DeepTaylorNet(-1, 5, 4, dropout=0, input_dropout=option)
+    x = torch.eye(30, width)
     first, second = (model(x, data.edge_index) for _ in range(2))
-    assert torch.equal(first, second) != bool(options)
+    assert torch.equal(first, second) != is_dropped
+
+
+@pytest.mark.parametrize('way', ['dense', 'batch', 'coo', 'csr', 'script',
+                                 'compile'])
+def test_numbers_and_common_categories_are_not_dropped_beside_words(way):
+    nodes = torch.arange(600)
+    x = torch.cat([torch.randn(600, 3), torch.eye(5)[nodes % 5],
+                   torch.eye(60)[nodes % 60]], dim=1)
+    dropout = DeepTaylorNet(68, 5, 4).input_dropout
+    if way == 'script':
+        dropout = torch.jit.script(dropout)
+    elif way == 'compile':
+        dropout = torch.compile(dropout, fullgraph=True, backend='aot_eager')
+    out = dropout({'batch': x.view(2, 300, 68), 'coo': x.to_sparse(),
+                   'csr': x.to_sparse_csr()}.get(way, x))
+    out = out.to_dense().view_as(x)
+    assert out[:, :8].equal(x[:, :8])
+    words = out[:, 8:][x[:, 8:] != 0]
+    assert words.unique().tolist() == [0, 2] and 0.8 < words.mean() < 1.2
 
 
 def test_starts_and_resets_to_blocks_that_do_nothing(data):

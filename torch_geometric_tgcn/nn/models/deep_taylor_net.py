@@ -15,7 +15,7 @@ from ...matrices.degree import graph_degrees
 from ...signals import working_dtype
 from ..conv import FullTaylorConv
 from ..conv.degree import check_degree, given_degree, log_degree
-from ..dropout import Dropout
+from ..dropout import Dropout, WordDropout
 from ..linear import SparseInputLinear, check_in_channels
 from .feature_scale import FeatureScale
 from .inference import Batches, Device, convolve, read_loader
@@ -93,8 +93,9 @@ class DeepTaylorNet(torch.nn.Module):
         norm: :obj:`"batch_norm"`, or :obj:`"layer_norm"`, which takes no
             statistics over the nodes of a batch.
         dropout: The dropout probability after each GELU.
-        input_dropout: The dropout probability of the features. Try 0.5 for
-            words or embeddings. A table's columns can seldom be spared.
+        input_dropout: The dropout probability of the features. By default,
+            from 50 features up, it is 0.5 in the columns that at most a tenth
+            of the nodes have, such as words. It is 0 in all others.
         **kwargs: :obj:`matrix`, :obj:`normalize` and :obj:`flow`, as in
             :class:`TaylorLayer`. The default matrix is :obj:`"random_walk"`.
 
@@ -119,7 +120,7 @@ class DeepTaylorNet(torch.nn.Module):
         num_layers: int = 12,
         norm: str = 'batch_norm',
         dropout: float = 0.3,
-        input_dropout: float = 0.0,
+        input_dropout: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -139,7 +140,10 @@ class DeepTaylorNet(torch.nn.Module):
         self.num_layers = num_layers
 
         self.feature_scale = FeatureScale(in_channels)
-        self.input_dropout = Dropout(input_dropout)
+        self.input_dropout = (WordDropout() if input_dropout is None else
+                              Dropout(input_dropout))
+        # Of a few features, a network can spare none.
+        self._min_dropped_width = 50 if input_dropout is None else 0
         self.lin1 = SparseInputLinear(in_channels, hidden_channels, bias=False)
         self.degree_lin = Linear(1, hidden_channels)
         self.blocks: Any = torch.nn.ModuleList(
@@ -181,8 +185,10 @@ class DeepTaylorNet(torch.nn.Module):
         x, scale = self.feature_scale(x)
         check_degree(degree, x.size(-2))
         size = log_degree(degree.to(working_dtype(x))).to(x.dtype)
+        if x.size(-1) >= self._min_dropped_width:
+            x = self.input_dropout(x)
         return torch.addcmul(self.degree_lin(size.unsqueeze(-1)), scale,
-                             self.lin1(self.input_dropout(x)))
+                             self.lin1(x))
 
     @torch.jit.unused
     @torch.no_grad()
