@@ -38,6 +38,11 @@ def pytest_addoption(parser):
                      help='fail, and do not skip, without torch-sparse')
 
 
+def pytest_itemcollected(item):
+    if 'real_data' in item.fixturenames:
+        item.add_marker('real_data')
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     seed_everything(0)  # PyG also draws from NumPy and from `random`.
