@@ -46,7 +46,7 @@ class FromPowers(torch.nn.Module):
     def __init__(self, data: Data) -> None:
         super().__init__()
         # Where they outgrow memory, `save` them once, and `Powers.load` here.
-        self.powers = transforms.PrecomputePowers(1)(data).powers
+        self.powers = transforms.Powers.compute(data, 1)
         self.y = data.y
         self.conv = NodeTaylorConv(data.num_features, HIDDEN, data.num_nodes)
         self.head = torch.nn.Linear(HIDDEN, int(data.y.max()) + 1)

@@ -3,6 +3,8 @@ import ast
 import graphlib
 import importlib.util
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import torch_geometric_tgcn
@@ -47,3 +49,25 @@ def test_private_names_of_torch_stand_in_compat_and_the_kernels():
         if name != 'root.compat' and not name.startswith('root.kernels'):
             code = file.read_text(encoding='utf-8')
             assert not re.findall(r'\btorch[\w.]*\._[A-Za-z]\w*', code), name
+
+
+def test_importing_changes_nothing_in_pyg_and_loads_only_what_is_used():
+    subprocess.run([sys.executable, '-c', """if True:
+        import sys
+        from torch_geometric.data import Data, HeteroData
+        from torch_geometric.nn import GCNConv, MessagePassing
+
+        def members():
+            return [dict(vars(kind)) for kind in (
+                Data, HeteroData, MessagePassing, GCNConv)]
+
+        before = members()
+        import torch_geometric_tgcn as tgcn
+        late = [f'{tgcn.__name__}.{part}' for part in ('predict', 'spectral')]
+        assert not sys.modules.keys() & late
+        assert set(tgcn.__all__) <= set(dir(tgcn)) and not hasattr(tgcn, 'no')
+        from torch_geometric_tgcn import *
+        assert [predict, spectral] == [sys.modules[name] for name in late]
+        assert NodeClassifier is predict.NodeClassifier
+        assert members() == before
+        """], check=True)

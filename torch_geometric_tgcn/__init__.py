@@ -1,5 +1,8 @@
 """Taylor-based graph convolutions for PyTorch Geometric."""
-from . import backend, nn, predict, spectral, train, transforms
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from . import backend, nn, train, transforms
 from .matrices import RepresentingMatrix
 from .nn import (
     AdaptiveTaylorConv,
@@ -13,7 +16,10 @@ from .nn import (
     TaylorProp,
     convert_gcn,
 )
-from .predict import NodeClassifier, NodeRegressor
+
+if TYPE_CHECKING:
+    from . import predict, spectral
+    from .predict import NodeClassifier, NodeRegressor
 
 __version__ = '0.1.0'
 
@@ -38,3 +44,18 @@ __all__ = [
     'train',
     'transforms',
 ]
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> Any:
+        """Imports the parts that the layers do not need on their first use."""
+        if name in ('predict', 'spectral'):
+            return import_module(f'.{name}', __name__)
+        if name in ('NodeClassifier', 'NodeRegressor'):
+            return getattr(import_module('.predict', __name__), name)
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

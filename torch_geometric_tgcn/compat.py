@@ -130,13 +130,6 @@ def is_plain(x: Tensor) -> bool:
                 or torch._C._functorch.is_functorch_wrapped_tensor(x))
 
 
-def edit_count(value: object) -> int:
-    """How often torch has changed a tensor in place, where it counts that."""
-    if isinstance(value, Tensor) and not value.is_inference():
-        return value._version
-    return 0
-
-
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 

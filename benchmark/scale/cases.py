@@ -49,7 +49,7 @@ def full_graph(folder: Path, model_class: type = TaylorGCN) -> Record:
 def precompute(folder: Path) -> Record:
     data = _read_graph(folder)
     start = time.perf_counter()
-    transforms.PrecomputePowers(K)(data).powers.save(folder / POWERS)
+    transforms.Powers.compute(data, K).save(folder / POWERS)
     return {'seconds': time.perf_counter() - start,
             'file_gb': (folder / POWERS).stat().st_size / 1e9}
 

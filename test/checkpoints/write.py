@@ -24,7 +24,7 @@ from reference import (
 )
 from torch_geometric_tgcn import TaylorConv
 from torch_geometric_tgcn.predict.trainer import Trainer
-from torch_geometric_tgcn.transforms import PrecomputePowers, SparseFeatures
+from torch_geometric_tgcn.transforms import Powers, SparseFeatures
 from towns import answers, quick, towns
 
 
@@ -87,8 +87,8 @@ if __name__ == '__main__':
     file = Path(__file__).with_name('powers.safetensors')
     if not file.exists():
         x, edge_index, edge_weight = awkward_graph()
-        data = PrecomputePowers(2)(Data(x=x, edge_index=edge_index,
-                                        edge_weight=edge_weight))
+        data = Data(x=x, edge_index=edge_index, edge_weight=edge_weight)
+        data.powers = Powers.compute(data, 2)
         data.powers.save(file)
         # As an `InMemoryDataset` stores it.
         torch.save(data.to_dict(), file.with_name('powers_in_data.pt'))

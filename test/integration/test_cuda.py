@@ -31,7 +31,7 @@ from torch_geometric_tgcn import (
 from torch_geometric_tgcn.kernels import gpu
 from torch_geometric_tgcn.operators import build
 from torch_geometric_tgcn.spectral import chebyshev_filter, heat, taylor_filter
-from torch_geometric_tgcn.transforms import Powers, PrecomputePowers
+from torch_geometric_tgcn.transforms import Powers
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(),
                                 reason='needs a GPU')
@@ -159,9 +159,9 @@ def test_deterministic_algorithms_repeat_to_the_bit(num_edges):
 def test_precomputed_powers(kind, tmp_path):
     layer, (x, edge_index, _) = make_layer(kind, K=1), awkward_graph()
     wanted = expected(layer, x, edge_index)[[4, 1]]
-    data = PrecomputePowers(2)(Data(x=x, edge_index=edge_index).cuda())
-    data.powers.save(tmp_path / 'powers')
-    for powers in (data.powers, Powers.load(tmp_path / 'powers')):
+    computed = Powers.compute(Data(x=x, edge_index=edge_index).cuda(), 2)
+    computed.save(tmp_path / 'powers')
+    for powers in (computed, Powers.load(tmp_path / 'powers')):
         out = layer.cuda().forward_precomputed(powers, [4, 1])
         assert out.is_cuda
         assert_near(out, wanted)

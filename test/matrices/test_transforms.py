@@ -223,7 +223,8 @@ def test_layers_that_would_normalise_again_are_named(data, layer):
         refuse_second_normalisation(model, T.GCNMatrix()(data), 'a test')
 
 
-@pytest.mark.parametrize('transform', [T.GCNMatrix(), T.PrecomputePowers(1)])
+@pytest.mark.parametrize('transform', [
+    T.GCNMatrix(), lambda data: T.Powers.compute(data, 1) and data])
 def test_one_column_of_edge_attr_is_not_passed_over(data, transform):
     data.edge_attr = data.pop('edge_weight')[:, None]
     with pytest.raises(ValueError, match='whether these are weights'):

@@ -10,8 +10,7 @@ from torch_geometric.data import Data
 
 from reference import assert_near, awkward_graph, dense_matrix
 from torch_geometric_tgcn import FullTaylorConv, TaylorConv
-from torch_geometric_tgcn.powers.table import Table
-from torch_geometric_tgcn.transforms import Powers, PrecomputePowers
+from torch_geometric_tgcn.transforms import Powers
 
 STORED = Path(__file__).parents[1] / 'checkpoints'
 
@@ -19,7 +18,7 @@ STORED = Path(__file__).parents[1] / 'checkpoints'
 def make_powers(dtype=torch.float32):
     x, edge_index, _ = awkward_graph()
     data = Data(x=x.to(dtype), edge_index=edge_index)
-    return PrecomputePowers(2, 'random_walk')(data).powers
+    return Powers.compute(data, 2, 'random_walk')
 
 
 def scattered(source, target):
@@ -71,6 +70,7 @@ def test_files_of_version_1_open():
     P = dense_matrix('gcn', data.edge_index, data.edge_weight, 6)
     layer = TaylorConv(3, 4)
     for powers in (data.powers, Powers.load(STORED / 'powers.safetensors')):
+        powers.check(data)
         assert_near(powers[2], P @ P @ data.x.double())
         assert_near(layer.forward_precomputed(powers),
                     layer(data.x, data.edge_index, data.edge_weight))
@@ -137,8 +137,7 @@ def test_loading_maps_the_file(file):
         memory = psutil.Process().memory_info()
         return memory.rss - memory.shared
 
-    table = Table(torch.ones(50_000, 2, 256), torch.ones(50_000))
-    Powers(table, 'P', '').save(file)
+    Powers(torch.ones(50_000, 2, 256), torch.ones(50_000), 'P', '').save(file)
     before = private_bytes()
     powers = Powers.load(file)
     for rows in torch.arange(50_000).split(500):

@@ -15,7 +15,7 @@ from torch_geometric.utils import to_undirected
 import torch_geometric_tgcn as tgcn
 from torch_geometric_tgcn import spectral, train
 from torch_geometric_tgcn.features import Entries, FeatureTensor
-from torch_geometric_tgcn.transforms import PrecomputePowers, SparseFeatures
+from torch_geometric_tgcn.transforms import Powers, SparseFeatures
 
 N, WIDTH = 130, 256
 
@@ -130,13 +130,13 @@ def test_inference():
 
 def test_precomputed_powers():
     layer = tgcn.FullTaylorConv(WIDTH, 8, 2)
-    agree(lambda data: layer.forward_precomputed(
-        PrecomputePowers(2)(data).powers))
-    data = SparseFeatures()(PrecomputePowers(2)(graph()))
-    layer.forward_precomputed(data.powers)
+    agree(lambda data: layer.forward_precomputed(Powers.compute(data, 2)))
+    data = graph()
+    powers, data = Powers.compute(data, 2), SparseFeatures()(data)
+    powers.check(data)
     data.x[3] += 1
     with pytest.raises(ValueError, match='features'):
-        layer.forward_precomputed(data.powers)
+        powers.check(data)
 
 
 @pytest.mark.parametrize('measure', [

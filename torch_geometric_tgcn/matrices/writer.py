@@ -27,8 +27,6 @@ def write_matrix(data: Data, matrix: torch.nn.Module) -> Data:
     if holds_matrix(data):
         raise second_normalisation(name, "Apply one matrix transform only")
     refuse_unclear_weights(data, name)
-    if 'powers' in data:  # This compares them while the graph is still there.
-        data.powers = data.powers
 
     num_nodes = data.num_nodes
     if 'num_nodes' not in data and not data.node_attrs():

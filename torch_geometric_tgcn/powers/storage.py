@@ -16,12 +16,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
 
 from ..files import read_metadata, write_tensors
+from ..matrices.formats import to_edges
 
 FORMAT = 'torch_geometric_tgcn.powers'
 VERSION = '1'
 DTYPES = {'F32': '<f4', 'F64': '<f8'}
+CHUNK = 2**16  # So many edges at a time stay in the processor's cache.
 
 
 class MappedTensor:
@@ -93,3 +96,30 @@ def read(file: Path) -> tuple[MappedTensor, Tensor, dict[str, str]]:
             f"shape {list(values.shape)} and {degree.numel()} degrees. "
             f"Compute the powers again")
     return places[0], degree.clone(), metadata
+
+
+def edge_checksum(graph: Adj, edge_weight: OptTensor,
+                  num_nodes: int) -> tuple[float, float]:
+    """Returns a sum of the weights with scattered factors, and their norm.
+
+    Neither the format, nor the order of the edges, nor merging parallel ones
+    changes the sum. Files hold it, so its formula must not change.
+    """
+    edge_index, weight = to_edges(graph, edge_weight, num_nodes)
+    total = squares = 0.0
+    for start in range(0, edge_index.size(1), CHUNK):
+        source, target = edge_index[:, start:start + CHUNK].cpu().long()
+        factor = _scatter(torch.add(target, source, alpha=2**32 + 15)).double()
+        if weight is None:
+            total, squares = total + float(factor.sum()), squares + len(factor)
+        else:
+            value = weight[start:start + CHUNK].detach().cpu().double()
+            total += float(factor.dot(value))
+            squares += float(value.dot(value))
+    return total / 2**63, squares**0.5
+
+
+def _scatter(index: Tensor) -> Tensor:
+    """Spreads integers over all of int64, by products that wrap around."""
+    index = (index + 1).mul_(0x5851F42D4C957F2D)
+    return index.bitwise_xor_(index >> 29).mul_(0x2545F4914F6CDD1D)

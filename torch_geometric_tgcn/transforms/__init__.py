@@ -10,7 +10,6 @@ from ..matrices import (
     RepresentingMatrix,
 )
 from ..powers import Powers
-from .precompute_powers import PrecomputePowers
 from .rescale_sampled import RescaleSampled
 from .sparse_features import SparseFeatures
 
@@ -22,7 +21,6 @@ __all__ = [
     'NeighborMatrix',
     'PageRankMatrix',
     'Powers',
-    'PrecomputePowers',
     'RandomWalkMatrix',
     'RepresentingMatrix',
     'RescaleSampled',

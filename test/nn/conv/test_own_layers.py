@@ -7,7 +7,7 @@ from torch_geometric.nn import Linear
 from reference import assert_near, awkward_graph, dense_matrix
 from torch_geometric_tgcn import TaylorGCN, TaylorProp, spectral
 from torch_geometric_tgcn.nn import TaylorLayer
-from torch_geometric_tgcn.transforms import PrecomputePowers
+from torch_geometric_tgcn.transforms import Powers
 
 
 class Own(TaylorLayer):
@@ -56,7 +56,7 @@ def test_every_reader_follows_the_statement(parts, width):
     for out in (layer(*inputs), model.inference(data),
                 torch.jit.script(layer)(*inputs),
                 torch.vmap(lambda x: layer(x, *inputs[1:]))(x[None])[0],
-                layer.forward_precomputed(PrecomputePowers(2)(data).powers)):
+                layer.forward_precomputed(Powers.compute(data, 2))):
         assert_near(out, by_formula(layer, S, x) + layer.bias)
 
     gain, = spectral.frequency_response(layer, torch.tensor([0.5]))
@@ -98,7 +98,7 @@ def test_a_shift_from_all_rows_is_not_taken_from_some():
             return x.std().view(1)
 
     x, edge_index, _ = awkward_graph()
-    powers = PrecomputePowers(2)(Data(x=x, edge_index=edge_index)).powers
+    powers = Powers.compute(Data(x=x, edge_index=edge_index), 2)
     with pytest.raises(ValueError, match='replaces a step'):
         Spread(3, 4, ['lin']).forward_precomputed(powers, [0, 1])
 

@@ -20,7 +20,7 @@ from reference import (
 from torch_geometric_tgcn.transforms import (
     GCNMatrix,
     PageRankMatrix,
-    PrecomputePowers,
+    Powers,
     RandomWalkMatrix,
 )
 
@@ -45,13 +45,11 @@ class Scaled(RandomWalkMatrix):
 
 
 def test_stores_the_powers(data, matrix):
-    out = PrecomputePowers(3, matrix)(data)
+    powers = Powers.compute(data, 3, matrix)
     P = dense_matrix(matrix, data.edge_index, data.edge_weight, 6)
-    assert len(out.powers) == 4
-    for k, power in enumerate(out.powers):
+    assert len(powers) == 4
+    for k, power in enumerate(powers):
         assert_near(power, P.matrix_power(k) @ data.x.double())
-    assert 'powers' not in data
-    assert torch.equal(out.edge_index, data.edge_index)
 
 
 @pytest.mark.parametrize('K', [0, 1, 3])
@@ -60,7 +58,7 @@ def test_values_and_gradients(data, kind, matrix, K):
                        matrix=matrix)
     rows = torch.tensor([4, 1, 1, 5, 0])
     out = layer.forward_precomputed(
-        PrecomputePowers(3, matrix)(data).powers, rows)
+        Powers.compute(data, 3, matrix), rows)
     wanted = on_graph(layer, data, matrix)[rows]
     assert_near(out, wanted)
     for pair in zip(*(torch.autograd.grad(y.square().sum(),
@@ -72,7 +70,7 @@ def test_values_and_gradients(data, kind, matrix, K):
 
 def test_alpha_learns_from_zero(data):
     layer = tgcn.SharedTaylorConv(3, 4, K=3)
-    out = layer.forward_precomputed(PrecomputePowers(3)(data).powers)
+    out = layer.forward_precomputed(Powers.compute(data, 3))
     assert_near(*(torch.autograd.grad(y.sum(), layer.raw_alpha)[0]
                   for y in (out, on_graph(layer, data))))
 
@@ -81,13 +79,13 @@ def test_alpha_learns_from_zero(data):
     [3, 0], [], slice(1, 4), slice(4, 2), slice(None, None, 2),
     torch.arange(6) > 3, torch.tensor([2, 1], dtype=torch.int32)])
 def test_ways_to_name_rows(data, kind, rows):
-    layer, powers = make_layer(kind, K=1), PrecomputePowers(1)(data).powers
+    layer, powers = make_layer(kind, K=1), Powers.compute(data, 1)
     assert_near(layer.forward_precomputed(powers, rows),
                 on_graph(layer, data)[rows])
 
 
 def test_a_byte_mask_is_a_mask(data):
-    powers = PrecomputePowers(1)(data).powers
+    powers = Powers.compute(data, 1)
     assert powers.node_ids((torch.arange(6) > 3).byte()).tolist() == [4, 5]
 
 
@@ -97,7 +95,7 @@ def test_a_byte_mask_is_a_mask(data):
 def test_bad_rows(data, rows, message):
     with pytest.raises((ValueError, IndexError), match=message):
         make_layer('type1').forward_precomputed(
-            PrecomputePowers(1)(data).powers, rows)
+            Powers.compute(data, 1), rows)
 
 
 def test_without_normalize_any_matrix_serves(data, kind):
@@ -107,9 +105,9 @@ def test_without_normalize_any_matrix_serves(data, kind):
     del with_degree_alone.diagonal, with_degree_alone.num_entries
     forms = (written, with_degree_alone, T.ToSparseTensor()(written),
              T.ToSparseTensor(remove_edge_index=False)(written))
-    for ready in (PrecomputePowers(1, 'random_walk')(data),
-                  *map(PrecomputePowers(1, normalize=False), forms)):
-        assert_near(layer.forward_precomputed(ready.powers),
+    for powers in (Powers.compute(data, 1, 'random_walk'), *(
+            Powers.compute(form, 1, normalize=False) for form in forms)):
+        assert_near(layer.forward_precomputed(powers),
                     on_graph(layer, data, 'random_walk'))
 
 
@@ -117,8 +115,8 @@ def test_formats_flow_lazy_width_and_dtypes(data):
     flow = {'flow': 'target_to_source'}
     adj_t = torch.sparse_coo_tensor(data.edge_index.flip(0), data.edge_weight,
                                     (6, 6))
-    powers = PrecomputePowers(2, **flow)(Data(x=data.x.to_sparse_csr(),
-                                              adj_t=adj_t)).powers
+    powers = Powers.compute(Data(x=data.x.to_sparse_csr(), adj_t=adj_t), 2,
+                            **flow)
     layer = make_layer('type4', in_channels=-1, **flow)
     assert_near(layer.forward_precomputed(powers), on_graph(layer, data))
     with torch.autocast('cpu'):
@@ -142,7 +140,7 @@ def test_formats_flow_lazy_width_and_dtypes(data):
 ])
 def test_refuses_what_would_be_wrong(data, build, message):
     with pytest.raises(ValueError, match=message):
-        build().forward_precomputed(PrecomputePowers(2)(data).powers)
+        build().forward_precomputed(Powers.compute(data, 2))
 
 
 @pytest.mark.parametrize('make, same, other', [
@@ -152,7 +150,7 @@ def test_refuses_what_would_be_wrong(data, build, message):
     (lambda value: with_option(partial(torch.pow, exponent=value)), 2, 3),
     (PageRankMatrix, 0.2, 0.3)])
 def test_a_matrix_is_known_by_its_options(data, make, same, other):
-    powers = PrecomputePowers(1, make(same))(data).powers
+    powers = Powers.compute(data, 1, make(same))
     layer = make_layer('type1', matrix=make(same)).eval()
     assert_near(layer.forward_precomputed(powers),
                 layer(data.x, data.edge_index, data.edge_weight))
@@ -167,14 +165,14 @@ def test_a_replaced_step_is_not_skipped(data, method):
 
     layer = type('Custom', (tgcn.TaylorConv, ), {method: message})(3, 4)
     with pytest.raises(ValueError, match='replaces a step'):
-        layer.forward_precomputed(PrecomputePowers(1)(data).powers)
+        layer.forward_precomputed(Powers.compute(data, 1))
 
 
 def test_a_hook_on_the_messages_is_not_skipped(data):
     layer = tgcn.TaylorConv(3, 4)
     layer.register_message_forward_hook(lambda _, inputs, out: out.relu())
     with pytest.raises(ValueError, match='hook'):
-        layer.forward_precomputed(PrecomputePowers(1)(data).powers)
+        layer.forward_precomputed(Powers.compute(data, 1))
 
 
 @pytest.mark.parametrize('change', [
@@ -187,13 +185,13 @@ def test_weights_that_may_not_commute_are_refused(data, change):
     layer = tgcn.TaylorConv(3, 4)
     change(layer)
     with pytest.raises(ValueError, match='on the graph'):
-        layer.forward_precomputed(PrecomputePowers(1)(data).powers)
+        layer.forward_precomputed(Powers.compute(data, 1))
 
 
 def test_pruned_weights_serve(data):
     layer = make_layer('type1')
     prune.l1_unstructured(layer.lin, 'weight', 0.5)
-    assert_near(layer.forward_precomputed(PrecomputePowers(1)(data).powers),
+    assert_near(layer.forward_precomputed(Powers.compute(data, 1)),
                 on_graph(layer, data))
 
 
@@ -209,7 +207,7 @@ def test_terms_that_cancel_give_the_right_value_or_raise(
     data.x = torch.randn(34, 4, dtype=dtype)
     for K in right + refused:
         layer = tgcn.TaylorProp.from_kernel(kernel, K).to(dtype)
-        powers = PrecomputePowers(K, 'normalized_laplacian')(data).powers
+        powers = Powers.compute(data, K, 'normalized_laplacian')
         if K in right:
             assert_near(layer.forward_precomputed(powers), expected(
                 layer, data.x, data.edge_index, None, 'normalized_laplacian'),
@@ -220,14 +218,14 @@ def test_terms_that_cancel_give_the_right_value_or_raise(
 
 
 def test_16_bits_in_and_out(data, kind):
-    layer, powers = make_layer(kind, K=1), PrecomputePowers(1)(data).powers
+    layer, powers = make_layer(kind, K=1), Powers.compute(data, 1)
     out = layer.bfloat16().forward_precomputed(powers)
     assert out.dtype == torch.bfloat16
     assert_near(out, on_graph(layer, data), 3e-2)
 
 
 def test_given_weights_are_not_taken_for_the_adjacency(data):
-    powers = PrecomputePowers(1, normalize=False)(GCNMatrix()(data)).powers
+    powers = Powers.compute(GCNMatrix()(data), 1, normalize=False)
     with pytest.raises(ValueError, match='given weights'):
         make_layer('type1', matrix='adjacency').forward_precomputed(powers)
 
@@ -239,38 +237,27 @@ def with_option(option):
 
 
 def test_a_lambda_is_not_taken_for_another(data):
-    powers = PrecomputePowers(1, with_option(lambda w: 2 * w))(data).powers
+    powers = Powers.compute(data, 1, with_option(lambda w: 2 * w))
     layer = make_layer('type1', matrix=with_option(lambda w: 3 * w))
     with pytest.raises(ValueError, match='cannot be compared'):
         layer.forward_precomputed(powers)
 
 
-def test_bad_input_to_the_transform(data):
+def test_bad_input(data):
     with pytest.raises(ValueError, match='non-negative integer'):
-        PrecomputePowers(-1)
+        Powers.compute(data, -1)
     for written in (GCNMatrix()(data), T.ToSparseTensor()(GCNMatrix()(data))):
         with pytest.raises(ValueError, match='normalise again'):
-            PrecomputePowers(1)(written)
+            Powers.compute(written, 1)
     with pytest.raises(ValueError, match='needs.*a graph'):
-        PrecomputePowers(1)(Data(x=data.x))
+        Powers.compute(Data(x=data.x), 1)
     with pytest.raises(ValueError, match='data.x'):
-        PrecomputePowers(1)(Data(edge_index=data.edge_index))
+        Powers.compute(Data(edge_index=data.edge_index), 1)
     with pytest.raises(ValueError, match='view_as_real'):
-        PrecomputePowers(1)(Data(x=1j * data.x, edge_index=data.edge_index))
+        Powers.compute(Data(x=1j * data.x, edge_index=data.edge_index), 1)
     with pytest.raises(ValueError, match='flow'):
-        PrecomputePowers(1, flow='sideways')
+        Powers.compute(data, 1, flow='sideways')
     with pytest.raises(ValueError, match='overflows'):
-        PrecomputePowers(300, 'laplacian')(data)
-    with pytest.raises(TypeError, match='data.powers'):
+        Powers.compute(data, 300, 'laplacian')
+    with pytest.raises(TypeError, match='Powers.compute'):
         make_layer('type1').forward_precomputed(data.x)
-
-
-def test_a_written_matrix_does_not_hide_an_edit(data):
-    data = PrecomputePowers(1)(data)
-    layer = make_layer('type1')
-    assert_near(layer.forward_precomputed(GCNMatrix()(data).powers),
-                on_graph(layer, data))
-    data.edge_index = torch.stack([data.edge_index[0].flip(0),
-                                   data.edge_index[1]])
-    with pytest.raises(ValueError, match='edges have changed'):
-        layer.forward_precomputed(GCNMatrix()(data).powers)

@@ -225,8 +225,8 @@ def test_an_assigned_checkpoint_has_a_precise_filter(dtype):
     layer, (x, edge_index, _) = make_layer('prop'), awkward_graph()
     layer.load_state_dict({key: value.to(dtype) for key, value in
                            layer.state_dict().items()}, assign=True)
-    powers = tgcn.transforms.PrecomputePowers(2)(
-        Data(x=x, edge_index=edge_index)).powers
+    powers = tgcn.transforms.Powers.compute(
+        Data(x=x, edge_index=edge_index), 2)
     assert (layer.alpha.dtype == layer.theta.dtype ==
             layer.forward_precomputed(powers).dtype ==
             torch.promote_types(dtype, torch.float32))

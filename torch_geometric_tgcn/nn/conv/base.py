@@ -143,8 +143,8 @@ class TaylorLayer(Scriptable):
         powers would cancel to less than three digits.
 
         Args:
-            powers: From
-                :class:`~torch_geometric_tgcn.transforms.PrecomputePowers`,
+            powers: The
+                :class:`~torch_geometric_tgcn.transforms.Powers` of the graph,
                 with this layer's matrix and at least its order. With
                 :obj:`normalize=False`, any matrix serves. They may be on
                 another device than the layer.

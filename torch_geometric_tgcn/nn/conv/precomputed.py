@@ -94,13 +94,9 @@ def _check_layer(layer: Any) -> None:
 
 def _check_powers(layer: Any, powers: Powers) -> None:
     """Raises unless the powers give the layer's output on the graph."""
-    if isinstance(powers, list):
-        raise TypeError("'powers' is a list, as in a batch of graphs. Apply "
-                        "'PrecomputePowers' to the batch, or to one graph")
     if not isinstance(powers, Powers):
-        raise TypeError(f"'powers' must be the 'data.powers' of "
-                        f"'PrecomputePowers', or come from 'Powers.load' (got"
-                        f" '{type(powers).__name__}')")
+        raise TypeError(f"'powers' must come from 'Powers.compute' or "
+                        f"'Powers.load' (got '{type(powers).__name__}')")
     if powers.K < layer.order:
         raise ValueError(f"The powers end at the order {powers.K}, which is "
                          f"too low for {layer}. Precompute K={layer.order}")
