@@ -119,7 +119,8 @@ def predict(args: argparse.Namespace) -> pd.DataFrame:
     options = {'budget': args.budget, 'directed': args.directed}
     if args.regression:
         data.y = torch.tensor(numbers(labels, args))
-        model = NodeRegressor(**options).fit(data)
+        model = NodeRegressor(**options, keep_outliers=args.keep_outliers)
+        model.fit(data)
         result['known'] = data.y.numpy()
         result['prediction'] = model.predict(data).numpy()
     else:
@@ -144,6 +145,8 @@ def parse() -> argparse.Namespace:
     add('edges', type=Path)
     add('column', help="the nodes' column to predict")
     add('--regression', action='store_true', help='it has numbers, no classes')
+    add('--keep_outliers', action='store_true',
+        help='numbers far beyond all others are real, and no placeholders')
     add('--id', default='id', help="the nodes' column of ids (default: id)")
     add('--ends', nargs=2, default=['source', 'target'], metavar='COLUMN',
         help="the edges' columns of ids (default: source target)")

@@ -49,6 +49,17 @@ def test_the_old_owner_and_group_stay(file):
     assert (file.stat().st_uid, file.stat().st_gid) == (1234, 5678)
 
 
+@pytest.mark.parametrize('before, after', [(0o664, 0o644), (0o640, 0o600)])
+def test_another_group_gets_only_what_everyone_had(before, after, file):
+    if os.geteuid() != 0:
+        pytest.skip('only root can give a file away')
+    os.chown(file, -1, 5678)
+    file.chmod(before)
+    with mock.patch('os.chown', side_effect=PermissionError):
+        WRITERS[0](file)
+    assert file.stat().st_mode & 0o777 == after
+
+
 def test_a_share_that_refuses_chmod_gets_the_file(file):
     with mock.patch('pathlib.Path.chmod', side_effect=PermissionError):
         WRITERS[0](file)

@@ -80,6 +80,13 @@ def test_the_predictor_gets_every_edge_and_is_told_of_directions(read, column,
         assert data.edge_weight.tolist() == [1.5] * 39 + [2]
 
 
+def test_an_outlier_is_fitted_only_on_request(run):
+    nodes = 'id,size\n' + ''.join(f'{i:03},{i or 99999}\n' for i in range(40))
+    with pytest.raises(SystemExit, match='99999 at node 0.*keep_outliers'):
+        run('size', '--regression', nodes=nodes)
+    run('size', '--regression', '--keep_outliers', nodes=nodes)
+
+
 @pytest.mark.parametrize('name', ['None', 'NA', '-1'])
 def test_any_name_can_be_a_class(read, name):
     data = read('--missing', nodes=NODES.replace('basic', name))

@@ -35,14 +35,16 @@ def replacing(file: Path) -> Iterator[Path]:
 
 
 def _set_permissions(file: Path, wanted: os.stat_result) -> None:
-    # Some network shares refuse these calls, and set permissions themselves.
-    with suppress(OSError):
-        found = file.stat()
-        if found.st_gid != wanted.st_gid:  # Or another group could read it.
+    found, mode = file.stat(), wanted.st_mode
+    if (found.st_uid, found.st_gid) != (wanted.st_uid, wanted.st_gid):
+        with suppress(OSError):  # Only root may change the owner.
             os.chown(file, -1, wanted.st_gid)
-        file.chmod(wanted.st_mode)
-        if found.st_uid != wanted.st_uid:
             os.chown(file, wanted.st_uid, -1)
+    if file.stat().st_gid != wanted.st_gid:
+        # This other group gets no more than everyone had.
+        mode = mode & ~0o070 | (mode & 0o007) << 3
+    with suppress(OSError):  # Some network shares set the mode themselves.
+        file.chmod(mode)
 
 
 def write_tensors(file: Path, tensors: dict[str, Tensor],

@@ -34,6 +34,8 @@ def fit(settings: Settings, root: Path, seed: int, run: int,
     options = settings.model_options
     if settings.dataset in datasets.LISTED_ONCE:
         options.setdefault('directed', False)
+    if data.task == 'regression':  # The other models take them as well.
+        options['keep_outliers'] = True
     model = kind(seed=seed + run, metric=data.metric, device=device,
                  progress_bar=False, **options)
     cpu_start, start = time.process_time(), time.perf_counter()

@@ -86,10 +86,19 @@ def test_undirected_edges_may_be_listed_either_way_or_both():
     data = towns()
     pairs = listed_once(data)
     wanted = answers(quick().fit(data), data)
-    for edges in (pairs, pairs.flip(0), torch.cat([pairs, pairs[:, :99].flip(
-            0)], dim=1)):
+    for edges in (pairs, pairs.flip(0), data.edge_index):
         other = changed(data, edge_index=edges)
         assert answers(quick(directed=False).fit(other), other).equal(wanted)
+
+
+def test_undirected_repeats_add_up_whichever_end_comes_first():
+    data = towns()
+    pairs = listed_once(data)
+    first, second = (
+        changed(data, edge_index=torch.cat([pairs, again], dim=1))
+        for again in (pairs[:, :500], pairs[:, :500].flip(0)))
+    wanted = answers(quick(directed=False).fit(first), first)
+    assert answers(quick(directed=False).fit(second), second).equal(wanted)
 
 
 def test_repeats_are_the_weight_of_their_count():
@@ -100,8 +109,10 @@ def test_repeats_are_the_weight_of_their_count():
     counted = changed(data, edge_index=edges, edge_weight=count)
     model = quick(budget=0.1, read_labels=False).fit(data)
     assert model.score(data) > 0.9
-    for other in (model, quick(budget=0.1, read_labels=False).fit(counted)):
-        assert answers(other, counted).equal(answers(model, data))
+    other = quick(budget=0.1, read_labels=False).fit(counted)
+    assert answers(other, counted).equal(answers(model, data))
+    with pytest.raises(ValueError, match='of one weight'):
+        model.predict(counted)
 
 
 def test_repeats_may_come_and_go_after_the_fit():
@@ -122,15 +133,26 @@ def test_weights_that_differ_only_by_direction_can_be_left_unread():
 def test_the_attributes_from_networkx_are_named_until_they_are_placed():
     club = nx.karate_club_graph()
     for node, values in club.nodes(data=True):
-        values.update(y=int(values['club'] == 'Officer'), age=20.0 + node)
-    with pytest.raises(ValueError, match=r"no 'x'.*\['club', 'age'\]"):
-        quick().fit(from_networkx(club))
-    data = from_networkx(club, group_node_attrs=['age'])
-    for graph in (data, ToSparseTensor(layout=torch.sparse_csr)(data)):
-        with pytest.raises(ValueError, match=r"'edge_weight'.*\['weight'\]"):
+        values.update(y=int(values['club'] == 'Officer'), age_index=node)
+    for x in (None, torch.rand(34)):
+        with pytest.raises(ValueError, match=r"\['club', 'age_index'\]"):
+            quick().fit(changed(from_networkx(club), x=x))
+    data = from_networkx(club, group_node_attrs=['age_index'])
+    for graph, place in ((data, 'edge_weight'), (
+            ToSparseTensor(layout=torch.sparse_csr)(data), 'adj_t')):
+        with pytest.raises(ValueError, match=rf"{place}'.*\['weight'\]"):
             quick().fit(graph)
     data.edge_weight = data.weight
     assert quick().fit(data).predict(data).shape == (34, )
+
+
+def test_a_ring_may_have_names_but_no_unread_weights():
+    nodes = torch.arange(300)
+    ring = changed(towns(), edge_index=torch.stack([nodes, nodes.roll(1)]),
+                   name=list(map(str, range(300))))
+    assert quick().fit(ring).predict(ring).shape == (300, )
+    with pytest.raises(ValueError, match=r"\['weight'\]"):
+        quick().fit(changed(ring, weight=torch.rand(300)))
 
 
 @pytest.mark.parametrize('shape', [(), (1, ), (3, )])

@@ -98,7 +98,8 @@ def test_without_a_test_mask_the_other_masks_are_left_out(task):
     lambda data: changed(data, x=data.x + 0.1),
     lambda data: changed(data, y=data.y.roll(1)),
     lambda data: changed(data, edge_index=data.edge_index[:, 9:]),
-], ids=['nothing', 'layout', 'features', 'labels', 'edges'])
+    lambda data: changed(data, x=-data.x, edge_index=data.edge_index[:, 9:]),
+], ids=['nothing', 'layout', 'features', 'labels', 'edges', 'both'])
 def test_a_new_split_cannot_test_on_the_nodes_of_the_fit(edit, tmp_path):
     data = towns()
     quick().fit(data).save(tmp_path / 'model')
@@ -106,6 +107,16 @@ def test_a_new_split_cannot_test_on_the_nodes_of_the_fit(edit, tmp_path):
         data[key] = data[key].roll(10)
     with pytest.raises(ValueError, match='learnt from 10 of the nodes'):
         NodeClassifier.load(tmp_path / 'model').score(edit(data))
+
+
+def test_later_labels_of_the_same_nodes_are_scored_on_request():
+    data = towns()
+    model = quick().fit(data)
+    later = changed(data, y=data.y.where(torch.rand(300) < 0.8, 0),
+                    train_mask=data.test_mask, test_mask=data.train_mask)
+    is_right = model.predict(later) == later.y
+    assert model.score(later, new_labels=True) == pytest.approx(
+        is_right[later.test_mask].float().mean())
 
 
 def test_masks_that_move_with_their_rows_keep_the_score():

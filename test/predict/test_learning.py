@@ -144,12 +144,12 @@ def test_numbers_among_words_are_never_dropped(layout):
     assert is_same[:4].all() and is_same[-5:].all() and not is_same[4:-5].any()
 
 
-@pytest.mark.parametrize('nodes', [[0], [160], [0, 1, 2, 170, 180]])
+@pytest.mark.parametrize('nodes', [[0], [160], range(2, 210, 3)])
 @pytest.mark.parametrize('value', [9999, -999, 1e30])
 def test_a_placeholder_among_the_numbers_is_named(nodes, value):
     data = towns('numbers')
     data.y = data.x[:, :2].clone()
-    data.y[nodes, 1] = value
+    data.y[list(nodes), 1] = value
     with pytest.raises(ValueError, match=f'Column 1 .* has {len(nodes)} of .* '
                        f'at node {nodes[0]}.*NaN.*keep_outliers'):
         quick('numbers').fit(data)

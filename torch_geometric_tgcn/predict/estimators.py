@@ -21,8 +21,15 @@ from ..train.tasks import MULTICLASS, REGRESSION
 from . import fitted
 from .budget import Plan
 from .features import TABLE_WIDTH, Features
-from .graph import Graph, count_nodes, has_weights, on_cpu, refuse_unread
-from .labels import Labels
+from .graph import (
+    Graph,
+    Reading,
+    count_nodes,
+    has_weights,
+    on_cpu,
+    refuse_unread,
+)
+from .labels import Labels, refuse_outliers
 from .mixture import Mixture
 from .networks import Inputs
 from .readable import Readable
@@ -92,8 +99,8 @@ class NodePredictor:
         with _plain_torch(self._checked_device()):
             data = on_cpu(data)
             labels = Labels.of(data, count_nodes(data), split,
-                               self._predicts_numbers, seed,
-                               getattr(self, 'keep_outliers', False))
+                               self._predicts_numbers, seed)
+            self._check_labels(data, labels)
             mixture = Mixture.of(labels, self.metric)
             self._refuse_too_large(data, labels)
             self._train(data, labels, mixture, split, seed)
@@ -115,10 +122,18 @@ class NodePredictor:
         """
         return self._fitted.targets.decode(self._answer(data, read_labels))
 
-    def score(self, data: Data, *, read_labels: bool = True) -> float:
+    def score(self, data: Data, *, read_labels: bool = True,
+              new_labels: bool = False) -> float:
         """Returns the metric on :obj:`data.test_mask`, or without that on the
         labelled nodes that are in no other mask and that the fit did not learn
-        from. It takes the arguments of :meth:`predict`."""
+        from.
+
+        Args:
+            data: As for :meth:`predict`.
+            read_labels: If :obj:`False`, no label is read.
+            new_labels: If :obj:`True`, the fit saw none of these labels, as
+                with next month's. So it also scores the nodes of the fit.
+        """
         result = self._fitted
         with _plain_torch(self._checked_device()):
             data = on_cpu(data)
@@ -126,7 +141,7 @@ class NodePredictor:
             answer = self._answer_on(data, graph, read_labels)
             table = label_table(data, len(answer))
             mask = result.readable.test_mask(data, graph, result.targets,
-                                             read_labels and self.read_labels)
+                                             read_labels, new_labels)
             y = result.targets.encode(table, mask)[mask]
             if result.targets.task is MULTICLASS and (y < 0).any():
                 # A class that the fit never saw is a mistake.
@@ -214,6 +229,9 @@ class NodePredictor:
             raise ValueError(f"The device {self.device!r} is not available: "
                              f"{error}") from error
 
+    def _check_labels(self, data: Data, labels: Labels) -> None:
+        """A subclass may refuse more."""
+
     def _refuse_too_large(self, data: Data, labels: Labels) -> None:
         """Judges by the least that the graph may need, and names the most."""
         try:
@@ -226,10 +244,10 @@ class NodePredictor:
 
     def _train(self, data: Data, labels: Labels, mixture: Mixture,
                split: int | None, seed: int) -> None:
-        graph, device = Graph.of(data), self._checked_device()
+        reading: Reading = ('as given' if self.directed in (None, True) else
+                            'undirected')
+        graph, device = Graph.of(data, reading), self._checked_device()
         refuse_unread(data, graph)
-        if self.directed is not None and not self.directed:
-            graph = graph.undirected()
         readable = Readable.of(data, graph, labels, split)
 
         def start(features: Features) -> Trainer:
@@ -264,7 +282,7 @@ class NodePredictor:
             # Another Ctrl-C then loses only the score.
             self._result = fitted.Fitted(
                 features, labels.targets, readable, trainer.mixture,
-                graph.is_weighted, graph.weights_differ, math.nan, True)
+                graph.weights_differ, reading, math.nan, True)
             answer = trainer.mixture.answer(trainer.inputs, graph,
                                             trainer.shown, False)
         self._result = self._result._replace(
@@ -280,16 +298,14 @@ class NodePredictor:
 
     def _graph(self, data: Data) -> Graph:
         result = self._fitted
-        graph = Graph.of(data, result.as_version_1)
-        if not any(one.is_directed for one in result.mixture.usable()):
-            graph = graph.undirected()
-        if result.weights_differ and not has_weights(data):
+        graph = Graph.of(data, result.reading)
+        if result.is_weighted and not has_weights(data):
             raise ValueError("The model was fitted on weighted edges, but "
                              "'data' has no 'edge_weight'")
-        if graph.weights_differ and not (result.weights_differ
-                                         or result.is_weighted):
+        if graph.weights_differ and not result.is_weighted:
             raise ValueError("The model was fitted on edges of one weight, "
-                             "but these differ. Drop 'data.edge_weight'")
+                             "but these differ. Drop 'data.edge_weight', and "
+                             "list an edge once for each time that it counts")
         return graph
 
     def _answer(self, data: Data, read_labels: bool) -> Tensor:
@@ -353,3 +369,9 @@ class NodeRegressor(NodePredictor):
     keep_outliers: bool = False
 
     _predicts_numbers = True
+
+    def _check_labels(self, data: Data, labels: Labels) -> None:
+        if not self.keep_outliers:
+            is_seen = (labels.train | labels.val)[:, None]
+            refuse_outliers(label_table(data, len(is_seen)).double().where(
+                is_seen, math.nan))

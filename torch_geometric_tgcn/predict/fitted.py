@@ -16,6 +16,7 @@ from xxhash import xxh3_128_hexdigest
 from .. import draws
 from ..files import read_metadata, write_tensors
 from .features import Features
+from .graph import Reading
 from .labels import Targets
 from .mixture import Member, Mixture
 from .networks import build
@@ -31,11 +32,10 @@ class Fitted(NamedTuple):
     targets: Targets
     readable: Readable
     mixture: Mixture
-    is_weighted: bool
-    weights_differ: bool
+    is_weighted: bool  # By weights that differ. Repeats do not count.
+    reading: Reading
     val_score: float
     was_interrupted: bool
-    as_version_1: bool = False  # How it reads edges.
 
 
 PARTS = {'features': Features, 'targets': Targets, 'readable': Readable}
@@ -84,8 +84,7 @@ def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
             raise ValueError('its checksum differs')
         model = json.loads(metadata['model'])
         if metadata['version'] == '1':
-            model.update(weights_differ=model['is_weighted'],
-                         as_version_1=True)
+            model['reading'] = 'version 1'
         for name, kind in PARTS.items():
             model[name] = kind(**model[name], **under(f'{name}/'))
         members = [Member(**one) for one in model['mixture'].pop('members')]

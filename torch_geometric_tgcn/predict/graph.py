@@ -1,6 +1,6 @@
 """Reads a user's edges, as they are given and both ways."""
 import copy
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from ..matrices.checks import implied_num_nodes, read_graph
 from ..matrices.writer import holds_matrix, stored_graph
 
 # PyG's own names for labels, splits and bookkeeping.
-NO_INPUTS = ('y', 'batch', 'ptr', 'node_type', 'edge_type', 'edge_label')
-NO_INPUT_ENDINGS = ('_mask', '_id', '_index', '_idx')
+NO_INPUTS = ('y', 'batch', 'ptr', 'node_type', 'edge_type', 'edge_label',
+             'n_id', 'e_id', 'input_id')
+# Saved predictors hold these names.
+Reading = Literal['as given', 'undirected', 'version 1']
 
 
 class Edges(NamedTuple):
@@ -39,7 +41,8 @@ class Edges(NamedTuple):
 class Graph(NamedTuple):
     """The edges without loops. A row holds a node's sources.
 
-    Repeated edges add up. In ``both_ways``, the heavier direction counts.
+    Repeated edges add up. In ``both_ways``, the heavier direction counts,
+    unless the edges are read as undirected and so add up in either direction.
     """
     given: csr_array
     both_ways: csr_array
@@ -48,7 +51,7 @@ class Graph(NamedTuple):
     weights_differ: bool
 
     @staticmethod
-    def of(data: Data, as_version_1: bool = False) -> 'Graph':
+    def of(data: Data, reading: Reading = 'as given') -> 'Graph':
         if (size := count_nodes(data)) == 0:
             raise ValueError("'data' has no nodes")
         if holds_matrix(data):
@@ -64,15 +67,15 @@ class Graph(NamedTuple):
         source, target = edges[:, kept].astype(np.int32)
         weight = weight[kept]
         given = csr_array((weight, (target, source)), shape=(size, size))
-        if as_version_1:
+        if reading == 'version 1':
             return _as_version_1(given, weight, source < target)
         both_ways = given.maximum(given.T)
-        return Graph(given, both_ways, (given != both_ways).nnz > 0,
-                     _varies(given.data), _varies(weight))
-
-    def undirected(self) -> 'Graph':
-        return self._replace(given=self.both_ways, is_directed=False,
-                             is_weighted=_varies(self.both_ways.data))
+        is_directed = (given != both_ways).nnz > 0
+        if is_directed and reading == 'undirected':
+            given = both_ways = given + given.T
+            is_directed = False
+        return Graph(given, both_ways, is_directed, _varies(given.data),
+                     _varies(weight))
 
     @property
     def num_nodes(self) -> int:
@@ -137,19 +140,25 @@ def has_weights(data: Data) -> bool:
 def refuse_unread(data: Data, graph: Graph) -> None:
     """Raises if features or weights are missing, but other attributes might
     be meant as those. ``from_networkx`` keeps each under its own name."""
-    if data.x is None and (keys := _attributes(data, graph.num_nodes)):
+    has_table = data.x is not None and data.x.dim() > 1
+    if not has_table and (keys := _attributes(data, graph.num_nodes)):
         raise ValueError(
-            f"'data' has no 'x', and the predictor reads no other attribute "
-            f"of the nodes, such as {keys}. Stack them as the columns of "
-            f"'data.x', as 'from_networkx(G, group_node_attrs=...)' does, or "
-            f"delete them")
-    if data.edge_weight is None and not graph.weights_differ and (
-            keys := _attributes(data, data.num_edges)):
+            f"The predictor reads features only from 'data.x', and would miss "
+            f"the nodes' attributes {keys}. Make them columns of 'data.x', as "
+            f"'from_networkx(G, group_node_attrs=...)' does, or delete them")
+    if data.edge_weight is not None or graph.weights_differ:
+        return
+    keys = _attributes(data, data.num_edges)
+    if data.num_edges == graph.num_nodes:  # Only the names can tell.
+        keys = [key for key in keys if 'edge' in key or key == 'weight']
+    if keys:
+        place = ("the values of 'data.adj_t'" if 'adj_t' in data else
+                 "'data.edge_weight'")
         raise ValueError(
-            f"'data' has no 'edge_weight', and the predictor reads no other "
-            f"attribute of the edges, such as {keys}. Set 'data.edge_weight' "
-            f"to the column that says how strong a tie is, or delete them. To"
-            f" use other columns, sum them for each node into 'data.x'")
+            f"The predictor reads weights only from {place}, and would miss "
+            f"the edges' attributes {keys}. Put the column that says how "
+            f"strong a tie is there, or delete them. To use other columns, "
+            f"sum them for each node into 'data.x'")
 
 
 def _attributes(data: Data, length: int) -> list[str]:
@@ -162,4 +171,4 @@ def _attributes(data: Data, length: int) -> list[str]:
 
     return [key for key, value in data
             if key not in ('x', 'edge_weight', *NO_INPUTS)
-            and not key.endswith(NO_INPUT_ENDINGS) and varies(value)]
+            and not key.endswith('_mask') and varies(value)]

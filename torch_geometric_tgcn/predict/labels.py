@@ -9,9 +9,9 @@ from ..train.reading import label_table, read_mask, refuse_padding
 from ..train.tasks import MULTICLASS, MULTILABEL, REGRESSION, TASKS, Task
 
 HELD_OUT = 5  # One label in so many, where there is no `val_mask`.
-# Outliers are at most one number in so many, and so many times as far from
-# the median as any other.
-OUTLIERS, OUTLIER_GAP = 10, 10
+# Outliers are so many times as far from the median as any other number, and
+# there are so many other numbers for each distinct one of them.
+OUTLIER_GAP, INLIERS = 10, 9
 
 
 class Targets(NamedTuple):
@@ -63,7 +63,7 @@ class Labels(NamedTuple):
 
     @staticmethod
     def of(data: Data, num_nodes: int, split: int | None, are_numbers: bool,
-           seed: int, keep_outliers: bool) -> 'Labels':
+           seed: int) -> 'Labels':
         table = label_table(data, num_nodes)
         task = (REGRESSION if are_numbers else
                 MULTICLASS if table.size(1) == 1 else MULTILABEL)
@@ -97,8 +97,6 @@ class Labels(NamedTuple):
             raise ValueError(f"Column {int(is_empty.nonzero()[0])} of "
                              f"'data.y' has no label on any training node")
         elif task is REGRESSION:
-            if not keep_outliers:
-                _refuse_outliers(y)
             mean = y[train].nanmean(dim=0)
             deviation, wider = ((y[part] - mean).square().nanmean(dim=0).sqrt()
                                 for part in (train, train | val))
@@ -162,21 +160,20 @@ def _check_several(y: Tensor) -> None:
             "each column is a question of its own, fit each column alone")
 
 
-def _refuse_outliers(y: Tensor) -> None:
+def refuse_outliers(y: Tensor) -> None:
     """Raises if a few numbers lie far beyond all others, and would make up
     most of the squared error. Nodes without a label have NaN."""
     for i, column in enumerate(y.t()):
         distance = (column - column.nanmedian()).abs()
         # In a column that is mostly zeros, the other values set the scale.
-        ordered = distance[distance > 0].sort().values
-        if (count := len(ordered) // OUTLIERS) == 0:
-            continue
-        error = ordered.square().cumsum(0)
-        inner, outer = ordered[-count - 1:-1], ordered[-count:]
-        is_gap = (outer > OUTLIER_GAP * inner) & (
-            error[-1] > 2 * error[-count - 1:-1])
+        steps, counts = distance[distance > 0].unique(return_counts=True)
+        error = (counts * steps.square()).cumsum(0)
+        is_gap = ((steps[1:] > OUTLIER_GAP * steps[:-1])
+                  & (error[-1:] > 2 * error[:-1])
+                  & (counts.cumsum(0) >= INLIERS * torch.arange(
+                      len(steps)).flip(0))[:-1])
         if is_gap.any():
-            nodes = (distance >= outer[is_gap][0]).nonzero().flatten()
+            nodes = (distance >= steps[1:][is_gap][0]).nonzero().flatten()
             raise ValueError(
                 f"Column {i} of 'data.y' has {len(nodes)} of its values far "
                 f"beyond all others, such as {float(column[nodes[0]]):g} at "

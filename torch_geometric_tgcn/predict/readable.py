@@ -56,15 +56,19 @@ class Readable(NamedTuple):
             "read none, as in a test on a new graph, pass 'read_labels=False'")
 
     def test_mask(self, data: Data, graph: Graph, targets: Targets,
-                  reads_labels: bool) -> Tensor:
+                  read_labels: bool, new_labels: bool) -> Tensor:
         """The labelled nodes that are held out from the fit and the input."""
         table = label_table(data, graph.num_nodes)
         offered = self._offered(data, table)
         is_labelled = _is_labelled(table, targets)
-        learnt = torch.zeros_like(offered)
-        if (reads_labels and 'train_mask' not in data) or self._has_same_nodes(
-                data, graph, table, targets):
-            learnt = self._rows(graph.num_nodes)
+        # A call that reads the labels of the fit takes these for its nodes.
+        reads_same = read_labels and self._has_same_labels(table, targets)
+        if new_labels:
+            is_same = reads_same and 'train_mask' not in data
+        else:
+            is_same = reads_same or self._has_same_nodes(data, graph, table,
+                                                         targets)
+        learnt = self._rows(graph.num_nodes) & is_same
 
         if 'test_mask' not in data:
             test = is_labelled & ~offered & ~learnt
@@ -80,7 +84,8 @@ class Readable(NamedTuple):
             raise ValueError(
                 f"The fit learnt from {count} of the nodes in "
                 f"'data.test_mask', which would flatter the score. Score with"
-                f" the masks of the fit, or fit again with these")
+                f" the masks of the fit, or fit again with these. If the fit "
+                f"saw none of these labels, pass 'new_labels=True'")
         return test
 
     def _rows(self, num_nodes: int) -> Tensor:

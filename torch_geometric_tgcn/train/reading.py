@@ -113,7 +113,8 @@ def refuse_padding(data: Data, task: Task, y: Tensor, used: Tensor) -> None:
             f"'data.y' is {padding} on all nodes of the type "
             f"{int(types[is_padded & used][0])}, as 'to_homogeneous()' pads "
             f"missing labels. Turn 'y' into floats before that call, which "
-            f"then pads with NaN. If these are real labels, do so after it")
+            f"then pads with NaN. If these are real labels, do so after it. "
+            f"With floats, 'train.fit' also needs its 'task'")
 
 
 def label_table(data: Data, num_nodes: int) -> Tensor:

@@ -339,7 +339,11 @@ def test_many_wild_cells_do_not_drown_the_others(share):
     assert out[is_wild].abs().max() < 8 * out[~is_wild].std()
 
 
-def test_one_training_call_prepares_training_in_evaluation_mode():
+@pytest.mark.parametrize('has_dummy', [False, True])
+def test_one_training_call_prepares_training_in_evaluation_mode(has_dummy):
     x, module = table(), FeatureScale(8)
+    if has_dummy:
+        module.eval()(torch.randn(9, 8))
+        module.train()
     module(1000 * x)
     assert_near(scaled(module.eval(), 1000 * x), scaled_columns(x))

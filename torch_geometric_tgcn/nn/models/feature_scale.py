@@ -165,6 +165,10 @@ def _observe(x: Tensor, state: State, first_batches: int = 16,
 def _observe_if_new(x: Tensor, state: State) -> None:
     if bool((state.known_length < 0) & (state.is_measured == 0)):
         _observe(x, state)
+        # At half the weight it acts the same, but training starts afresh.
+        for buffer in [state.centre, state.size, state.bound,
+                       state.is_measured, state.running_length]:
+            buffer.mul_(0.5)
 
 
 def _scripted(x: Tensor, state: State,
