@@ -140,7 +140,7 @@ def has_weights(data: Data) -> bool:
 def refuse_unread(data: Data, graph: Graph) -> None:
     """Raises if features or weights are missing, but other attributes might
     be meant as those. ``from_networkx`` keeps each under its own name."""
-    has_table = data.x is not None and data.x.dim() > 1
+    has_table = data.x is not None and np.ndim(data.x) > 1
     if not has_table and (keys := _attributes(data, graph.num_nodes)):
         raise ValueError(
             f"The predictor reads features only from 'data.x', and would miss "
