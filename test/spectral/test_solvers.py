@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import sparse
 from scipy.sparse.csgraph import laplacian
-from scipy.sparse.linalg import eigsh, splu
+from scipy.sparse.linalg import eigsh, spilu, splu
 from scipy.spatial import KDTree
 from torch_geometric.utils import from_scipy_sparse_matrix, to_undirected
 
@@ -70,6 +70,7 @@ GRAPHS = {
     'expander': lambda: expander(500),
     'power_law': lambda: power_law(500),
     'star': lambda: join(np.arange(500), np.zeros(500, dtype=int)),
+    'wheel': lambda: linked(cycle(500), 0, list(range(1, 500))),
     'spider': lambda: spider(30, 15),
     'hypercube': lambda: reduce(sparse.kronsum, [path(2)] * 9),
     'binary_tree': lambda: join(np.arange(1, 511), np.arange(510) // 2),
@@ -125,9 +126,11 @@ def test_without_factors(name, matrix, monkeypatch):
     assert_smoothest(GRAPHS[name](), matrix, 6)
 
 
-def test_several_batches_without_factors(monkeypatch):
+@pytest.mark.parametrize('name, matrix', [
+    ('hypercube', 'normalized_laplacian'), ('lollipop', 'adjacency')])
+def test_several_batches_without_factors(name, matrix, monkeypatch):
     monkeypatch.setattr(solvers, 'MAX_COST', 0)
-    assert_smoothest(GRAPHS['hypercube'](), 'normalized_laplacian', 70)
+    assert_smoothest(GRAPHS[name](), matrix, 70)
 
 
 def test_factors_take_over_from_the_block_solver(monkeypatch):
@@ -173,6 +176,39 @@ def test_factors_that_would_fill_in_are_not_made(make, factorised):
                    which='SA')[0] - 1
     assert_near(basis.eigenvalues, torch.from_numpy(np.sort(wanted)), 1e-10)
     assert max(factorised) < 3 * 8000  # A tree has fewer entries.
+
+
+def test_a_solid_mesh_is_not_factorised(factorised):
+    A = reduce(sparse.kronsum, [path(32)] * 3)
+    basis = FourierBasis(*from_scipy_sparse_matrix(A), k=4)
+    step = 4 * math.sin(math.pi / 64)**2
+    assert basis.eigenvalues.tolist() == pytest.approx([0, step, step, step])
+    assert max(factorised) < 3 * 32**3
+
+
+def test_a_hub_is_kept_from_the_ordering_and_adds_no_fill(monkeypatch):
+    def order(pattern, *args, **kwargs):
+        degrees.append(np.diff(pattern.indptr).max())
+        return spilu(pattern, *args, **kwargs)
+
+    def factorise(*args, **kwargs):
+        made.append(splu(*args, **kwargs))
+        return made[-1]
+
+    degrees, made = [], []
+    monkeypatch.setattr(factors, 'spilu', order)
+    monkeypatch.setattr(factors, 'splu', factorise)
+    assert_smoothest(GRAPHS['wheel'](), 'laplacian', 4)
+    assert max(degrees) == 3
+    assert max(lu.nnz for lu in made) < 8 * 500
+
+
+def test_small_components_can_spare_solving_a_large_one(factorised):
+    A = sparse.block_diag([expander(500)] + [path(3)] * 4)
+    basis = FourierBasis(*from_scipy_sparse_matrix(A), k=4)
+    assert not basis.eigenvalues.any()
+    assert not factorised
+    assert_smoothest(A, 'laplacian', 6)
 
 
 def test_running_out_of_steps_names_a_mend(monkeypatch):

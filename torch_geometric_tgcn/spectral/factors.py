@@ -4,9 +4,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import spilu, splu
 
 Solve = Callable[[np.ndarray], np.ndarray]
+OPTIONS = {'diag_pivot_thresh': 0, 'relax': 1, 'panel_size': 4,
+           'options': {'SymmetricMode': True}}
 
 
 def diagonal_matrix(values: np.ndarray) -> sparse.csr_array:
@@ -19,34 +21,40 @@ def shifted(matrix: sparse.csr_array, shift: float) -> sparse.csr_array:
 
 
 def factor_cost(matrix: sparse.csr_array) -> float:
-    """Estimates the products that :func:`factorise` takes.
-
-    The width of a component's band is about that of a cut through it, and
-    elimination makes a cut a dense block.
-    """
-    pattern = shifted(abs(matrix) + abs(matrix.T), -1)
-    order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
-    place = order.argsort()
-    width = place - np.minimum.reduceat(place[pattern.indices],
-                                        pattern.indptr[:-1])
+    """Estimates the products that :func:`factorise` takes, in hundreds."""
+    pattern, is_hub = _cut_hubs(matrix)
+    place = reverse_cuthill_mckee(pattern, symmetric_mode=True).argsort()
+    first = np.minimum.reduceat(place[pattern.indices], pattern.indptr[:-1])
     _, component = connected_components(pattern, directed=False)
-    return ((np.bincount(component, width) / np.bincount(component))**3).sum()
+    size = np.bincount(component)
+    width = np.bincount(component, place - first) / size + is_hub.sum()
+    # Cuts as wide as the band become dense blocks. At worst the band fills.
+    return width**2 @ np.minimum(width, size / 100)
 
 
-def factorise(matrix: sparse.csr_array) -> tuple[Solve, float]:
-    """A solver by LU factors, and the number of pivots that are not positive.
+def factorise(matrix: sparse.csr_array) -> tuple[Solve, Callable[[], float]]:
+    """A solver by LU factors, and a counter of pivots that are not positive.
 
-    No rows are swapped. So for a symmetric matrix, that is the number of such
-    eigenvalues (Sylvester's law of inertia). It is infinite, and the solver
-    of no use, if a pivot is 0.
+    No rows are swapped, so a symmetric matrix has as many such eigenvalues.
+    Counting copies the factors, and gives infinity if a pivot is 0.
     """
+    pattern, is_hub = _cut_hubs(matrix)
+    # SciPy gives an ordering only with factors, so these drop every entry.
+    empty = spilu(pattern.T, np.inf, permc_spec='MMD_AT_PLUS_A', **OPTIONS)
+    place = (order := np.lexsort((empty.perm_c, is_hub))).argsort()
     try:
-        factors = splu(matrix.tocsc(), 'MMD_AT_PLUS_A', diag_pivot_thresh=0,
-                       options={'SymmetricMode': True})
+        lu = splu(matrix[order][:, order].tocsc(), 'NATURAL', **OPTIONS)
     except RuntimeError as error:
         if 'singular' not in str(error):
             raise
-        return np.copy, np.inf
-    if (factors.perm_r != factors.perm_c).any():
-        return np.copy, np.inf
-    return factors.solve, int((~(factors.U.diagonal() > 0)).sum())
+        return np.copy, lambda: np.inf
+    return lambda x: lu.solve(x[order])[place], lambda: np.where(
+        lu.perm_r == lu.perm_c, ~(lu.U.diagonal() > 0), np.inf).sum()
+
+
+def _cut_hubs(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """The pattern without hubs, as orderings are quadratic in a degree."""
+    pattern = (matrix != 0) + (matrix.T != 0)
+    is_hub = pattern.sum(axis=1) > pattern.nnz**0.5
+    keep = diagonal_matrix(~is_hub)
+    return shifted(keep @ pattern @ keep, -len(is_hub)), is_hub

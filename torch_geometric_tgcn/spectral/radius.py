@@ -81,6 +81,6 @@ def _perron_root(links: sparse.coo_array, diagonal: np.ndarray,
         logs = np.log(abs(links.data) / (middle - diagonal[links.row]))
         balanced.data = links.data * np.exp(-(gaps @ fit(gaps.T @ logs)))
         trial = abs(balanced).tocsr() + diagonal_matrix(diagonal)
-        _, num_above = factorise(-shifted(trial, middle))
-        low, high = (middle, high) if num_above else (low, middle)
+        _, count_above = factorise(-shifted(trial, middle))
+        low, high = (middle, high) if count_above() else (low, middle)
     return high, balanced

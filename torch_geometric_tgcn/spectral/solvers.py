@@ -1,5 +1,6 @@
 """Eigenvalues of sparse symmetric matrices, by SciPy's solvers."""
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -7,14 +8,14 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, lobpcg
 
-from .factors import Solve, diagonal_matrix, factor_cost, factorise, shifted
+from .factors import Solve, factor_cost, factorise, shifted
 
 Eigenpairs = tuple[np.ndarray, np.ndarray]
 
 DENSE_NODES = 300
 BATCH = 32
 MAX_STEPS = 2000
-RESTART_STEPS = 30
+RESTART_STEPS = 12
 MAX_COST = 1e10  # Factors of a few gigabytes.
 
 
@@ -52,25 +53,24 @@ def lowest_eigenpairs(matrix: sparse.csr_array, k: int,
 
     A residual is within about ``tol`` of the largest absolute row sum.
     """
-    if _suits_dense(matrix, k):
-        return _dense(matrix, k)
+    if matrix.shape[0] <= DENSE_NODES:
+        return _solve(matrix, k, tol)
 
-    # Components are solved apart, as they repeat eigenvalues. Small ones are
-    # grouped, to save calls.
+    # Components are solved apart, as they repeat eigenvalues. Small ones go
+    # first, in groups. Each value at the lower bound leaves one fewer to find.
     _, component = connected_components(matrix, directed=False)
-    sizes = np.bincount(component)
-    group = np.where(sizes[component] > 64, -1 - component,
-                     sizes.cumsum()[component] // 64)
+    ends = (sizes := np.bincount(component)).cumsum()
+    group = np.where(sizes > 64, ends[-1] + ends, ends // 64)[component]
     order = group.argsort(kind='stable')
-    matrix = matrix[order][:, order]
-    values, columns, start = [], [], 0
+    matrix, (low, high) = matrix[order][:, order], disc_bounds(matrix)
+    values, columns, start, left = [], [], 0, k
     for size in np.unique(group, return_counts=True)[1]:
         rows, start = slice(start, start + size), start + size
-        part = matrix[rows, rows]
-        found, block = (_dense(part, k) if _suits_dense(part, k) else
-                        _sparse(part, k, tol))
+        found, block = _solve(matrix[rows, rows], left, tol)
         values += found.tolist()
         columns += [(order[rows], column) for column in block.T.copy()]
+        if (left := left - sum(found - low <= tol * (high - low) / 2)) <= 0:
+            break
 
     lowest = np.argsort(values, kind='stable')[:k]
     vectors = np.zeros((k, len(order)))
@@ -79,35 +79,29 @@ def lowest_eigenpairs(matrix: sparse.csr_array, k: int,
     return np.take(values, lowest), vectors.T
 
 
-def _suits_dense(matrix: sparse.csr_array, k: int) -> bool:
-    return matrix.shape[0] <= DENSE_NODES or 4 * k > matrix.shape[0]
-
-
-def _dense(matrix: sparse.csr_array, k: int) -> Eigenpairs:
-    every = torch.linalg.eigh(torch.from_numpy(matrix.toarray()))
-    return every.eigenvalues[:k].numpy(), every.eigenvectors[:, :k].numpy()
-
-
-def _sparse(matrix: sparse.csr_array, k: int, tol: float) -> Eigenpairs:
+def _solve(matrix: sparse.csr_array, k: int, tol: float) -> Eigenpairs:
     """Tries LOBPCG for about as long as factors would take, and then those."""
+    if (size := matrix.shape[0]) <= DENSE_NODES or 4 * k > size:
+        every = torch.linalg.eigh(torch.from_numpy(matrix.toarray()))
+        return every.eigenvalues[:k].numpy(), every.eigenvectors[:, :k].numpy()
     low, high = disc_bounds(matrix)
     norm = max(-low, high)
-    matrix, shift = matrix / norm, low / norm - tol
-    cost, steps = factor_cost(matrix), MAX_STEPS
-    if cost <= MAX_COST:
-        steps = min(steps, int(cost / (300 * matrix.shape[0] * (k + 4))))
-    pairs = None
-    if steps >= RESTART_STEPS:
-        pairs = _lobpcg(matrix, k, shift, tol, steps)
-    if pairs is None and cost <= MAX_COST:
+    matrix, shift, pairs = matrix / norm, low / norm - tol, None
+    cost = factor_cost(matrix)
+    steps = cost / (10 * size * (k + 4)) if cost <= MAX_COST else np.inf
+    if steps >= 3 * RESTART_STEPS:
+        # SciPy warns at every restart, and raises if a block loses its rank.
+        with warnings.catch_warnings(), suppress(ValueError):
+            warnings.simplefilter('ignore')
+            pairs = _lobpcg(matrix, k, shift, tol, min(steps, MAX_STEPS))
+    if not pairs and cost <= MAX_COST:
         pairs = _shift_invert(matrix, k, shift, tol)
-    if pairs is None:
-        raise ValueError(
-            "The eigenvalues lie too close for the sparse solver, as when "
-            "weights near 0 almost cut a large, well-connected graph. Drop "
-            "those edges, or use 'chebyshev_filter', which needs no "
-            "eigenvectors")
-    return norm * pairs[0], pairs[1]
+    if pairs:
+        return norm * pairs[0], pairs[1]
+    raise ValueError(
+        "The eigenvalues lie too close for the sparse solver, as when weights "
+        "near 0 almost cut a large, well-connected graph. Drop those edges, or"
+        " use 'chebyshev_filter', which needs no eigenvectors")
 
 
 def _shift_invert(matrix: sparse.csr_array, k: int, shift: float, tol: float
@@ -136,61 +130,61 @@ def _shift_invert(matrix: sparse.csr_array, k: int, shift: float, tol: float
             top, rough = _largest_eigenpair(inverse, 1e-3, rng)
             found, block = _converged(matrix, inverse @ rough, known, tol)
             shift += 0.99 / top - tol
-            solve, num_below = factorise(shifted(matrix, shift))
-            if num_below > (values < shift).sum():
+            del solve, inverse  # Two sets of factors would double the memory.
+            solve, count_below = factorise(shifted(matrix, shift))
+            if count_below() > (values < shift).sum():
                 break
         if found.size and (values <= found.min() + tol).sum() >= k:
-            lowest = values.argsort()[:k]
-            return values[lowest], known[:, lowest]
+            return values, known
         values, known = np.r_[values, found], np.c_[known, block]
     return None
 
 
 def _lobpcg(matrix: sparse.csr_array, k: int, shift: float, tol: float,
-            steps: int) -> Eigenpairs | None:
-    """A block solver, which finds each copy of a repeated eigenvalue.
+            steps: float) -> Eigenpairs | None:
+    """A block solver, which finds each copy of a repeated eigenvalue."""
+    def precondition(goal: np.ndarray) -> np.ndarray:
+        # A spanning tree makes up for chains, and Chebyshev's steps for the
+        # rest. The known vectors lie below the target, and would blow up.
+        x = _project_out(solve(goal), known)
+        for root in 0.505 + 0.495 * np.polynomial.chebyshev.chebpts1(10):
+            x -= _project_out(((target @ x - goal).T / (root * sums)).T, known)
+        return x
 
-    Its preconditioner keeps the diagonal and a spanning tree. That has sparse
-    factors, and makes up for hubs and long chains.
-    """
     rng, size = np.random.default_rng(0), matrix.shape[0]
-    values, known = np.empty(0), np.empty((size, 0))
+    values, known, block = np.empty(0), *np.empty((2, size, 0))
     tree = minimum_spanning_tree(-abs(sparse.triu(matrix, 1))) != 0
-    tree = matrix.multiply(tree + tree.T) + diagonal_matrix(matrix.diagonal())
-    solve, _ = factorise(shifted(tree, shift - 1e-6))
-    while count := min(BATCH, k - len(values)):
-        # Spare vectors widen the gap to the other eigenvalues.
-        block = rng.standard_normal((size, count + 2 + count // 3))
-        operator = _deflated(matrix.dot, known) if known.size else matrix
-        steps_left, length, last_error = steps, RESTART_STEPS, np.inf
-        while (steps_left := steps_left - length) >= 0:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter('ignore')  # The residuals decide.
-                    found, block = lobpcg(
-                        operator, block, Y=known if known.size else None,
-                        M=solve, tol=tol / 2, maxiter=length, largest=False)
-            except ValueError:  # The block has lost its rank.
-                return None
-            errors = np.linalg.norm(operator @ block - block * found, axis=0)
-            if (error := errors[:count].max()) <= tol:
-                break
-            closer, num_below = factorise(shifted(
-                tree, max(shift, found[0] - errors[0]) - np.ptp(found) / 10))
-            solve = solve if num_below else closer
-            if error > last_error / 2:
-                # A short run may gain nothing. In a cluster wider than the
-                # block, only Richardson's iteration finds the last digits.
-                length *= 2
-                smooth = _deflated(solve, np.c_[known, block])
-                for _ in range(length // 3):
-                    block -= smooth @ (matrix @ block - block * found) / 2
-            last_error = error
-        else:
-            return None
-        values = np.r_[values, found[:count]]
-        known = np.c_[known, block[:, :count]]
-    return values, known
+    tree = shifted(tree + tree.T, -1)
+    solve: Solve = np.copy
+    floor, margin, length, last_error = shift, 1e-6, RESTART_STEPS, np.inf
+    while (steps := steps - length * min(BATCH / k, 1)) >= 0:
+        target = shifted(matrix, floor - margin)
+        base = shifted(target, 1.1 * (values - floor).min(initial=0))
+        closer, count_below = factorise(base.multiply(tree))
+        solve, sums = solve if count_below() else closer, abs(base).sum(axis=1)
+        count = min(BATCH, k - len(values))
+        width = count + 2 + count // 3  # Spare vectors widen the gap.
+        block = np.c_[block, rng.standard_normal((size, width))][:, :width]
+        operator = _deflated(matrix.dot, known)
+        found, block = lobpcg(operator, block, Y=known if known.size else None,
+                              M=precondition, tol=tol / 2, maxiter=length,
+                              largest=False)
+        errors = np.linalg.norm(operator @ block - block * found, axis=0)
+        done = np.cumprod(errors[:count] <= tol).sum()
+        known, block = np.c_[known, block[:, :done]], block[:, done:]
+        if len(values := np.r_[values, found[:done]]) == k:
+            return values, known
+        floor = max(shift, found[done] - errors[done])
+        margin = np.ptp(found[done:]) / 10
+        if not done and errors[:count].max() > last_error / 2:
+            # A short run may gain nothing. In a cluster wider than the block,
+            # only Richardson's iteration finds the last digits.
+            length *= 2
+            smooth = _deflated(precondition, np.c_[known, block])
+            for _ in range(length // 3):
+                block -= smooth @ (matrix @ block - block * found) / 2
+        last_error = errors[:count].max()
+    return None
 
 
 def _largest_eigenpair(matrix: sparse.csr_array | LinearOperator, tol: float,
@@ -212,12 +206,11 @@ def _converged(matrix: sparse.csr_array, block: np.ndarray, known: np.ndarray,
 
 
 def _deflated(apply: Solve, known: np.ndarray) -> LinearOperator:
-    def product(x: np.ndarray) -> np.ndarray:
+    def dot(x: np.ndarray) -> np.ndarray:
         return _project_out(apply(_project_out(x, known)), known)
 
-    return LinearOperator((len(known), len(known)), product, matmat=product,
-                          dtype=np.float64)
+    return LinearOperator((len(known), ) * 2, dot, matmat=dot, dtype=float)
 
 
 def _project_out(x: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return x - known @ (known.T @ x)
+    return x - known @ (known.T @ x) if known.size else x
