@@ -204,21 +204,11 @@ def has_fused_hooks(layer: MessagePassing) -> bool:
 def has_own_propagate(layer: MessagePassing) -> bool:
     # PyG gives each class a generated `propagate`, in a module so named.
     propagate = type(layer).propagate
-    return not (propagate is MessagePassing.propagate
-                or propagate.__module__.endswith('_propagate'))
-
-
-def converts_through(
-        wrap: Callable[[Any, Conversion], Conversion]) -> Callable[[F], F]:
-    """Makes a class's ``to``, ``half`` and the like wrap their conversion."""
-    def decorate(cls: Any) -> Any:
-        def _apply(self: Any, fn: Conversion, recurse: bool = True) -> Any:
-            return super(cls, self)._apply(wrap(self, fn), recurse)
-
-        cls._apply = _apply
-        return cls
-
-    return decorate
+    if not (propagate is MessagePassing.propagate
+            or propagate.__module__.endswith('_propagate')):
+        return True
+    return ('propagate' in layer.__dict__
+            and 'propagate' in patched_methods(layer))
 
 
 def forget_slices(data: Any) -> None:

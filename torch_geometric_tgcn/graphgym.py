@@ -2,6 +2,7 @@
 
 Set ``gnn.layer_type`` to a key of :data:`LAYERS`, and options under ``tgcn``.
 """
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -60,7 +61,8 @@ class GraphGymLayer(torch.nn.Module):
         return batch
 
 
-def _build(layer: Any, config: LayerConfig) -> nn.TaylorLayer:
+def _build(layer: Callable[..., nn.TaylorLayer],
+           config: LayerConfig) -> nn.TaylorLayer:
     tgcn = cfg.tgcn
     options = {
         key: tgcn[key]

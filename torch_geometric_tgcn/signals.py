@@ -1,4 +1,6 @@
 """The shapes and dtypes of node features."""
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -40,6 +42,12 @@ def widen(x: Tensor) -> Tensor:
     if has_sparse_layout(x):
         x = x.to_dense()
     return x.float() if x.element_size() < 4 else x
+
+
+def precisely(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+    """Converts a tensor, but keeps it real and in at least 32 bits."""
+    dtype = working_dtype(out := convert(tensor))
+    return out if out.dtype == dtype else tensor.to(out.device, dtype)
 
 
 def along_nodes(values: Tensor, x: Tensor, node_dim: int) -> Tensor:

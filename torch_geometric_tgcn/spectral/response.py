@@ -1,8 +1,10 @@
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from ..nn import TaylorLayer
-from ..nn.conv.formula import Formula, is_linear, replaces_a_step
+from ..nn.conv.formula import is_linear
 from ..operators.base import Operator, plus
 from .precision import widest_dtype
 
@@ -58,7 +60,7 @@ def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
             f"matrix, so it is no function of the eigenvalue. Look at beta "
             f"itself with 'plot_shifts'")
     lins = getattr(layer, 'lins', [])
-    if replaces_a_step(layer) or not all(map(is_linear, lins)):
+    if layer._overrides_a_step() or not all(map(is_linear, lins)):
         raise ValueError(f"'{type(layer).__name__}' replaces a step of the "
                          f"formula or hooks into its weights, so its response"
                          f" is unknown")
@@ -68,7 +70,8 @@ def frequency_response(layer: TaylorLayer, eigenvalues: Tensor) -> Tensor:
     if dtype == torch.float64:
         dtype = widest_dtype(alpha.device)
     points = points.to(dtype).to(alpha.device) + alpha
-    formula = Formula.of(layer, points, lambda lin: lambda x: x * lin.weight.T)
+    formula = layer._formula(
+        points, lambda lin: lambda x: x * cast(Tensor, lin.weight).T)
     formula.bias = None
     if lins:
         points = points[..., None, None]

@@ -159,9 +159,9 @@ def fit(
     return history
 
 
-def _adam(model: Any, lr: float, weight_decay: float) -> Adam:
-    groups = (model.parameter_groups(lr, weight_decay) if hasattr(
-        model, 'parameter_groups') else model.parameters())
+def _adam(model: torch.nn.Module, lr: float, weight_decay: float) -> Adam:
+    own = getattr(model, 'parameter_groups', None)
+    groups = model.parameters() if own is None else own(lr, weight_decay)
     return Adam(groups, lr=lr, weight_decay=weight_decay, fused=True)
 
 

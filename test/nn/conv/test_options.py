@@ -7,7 +7,12 @@ from torch_geometric.nn import DirGNNConv, GCNConv, MaxAggregation
 from torch_geometric.utils import coalesce, get_num_hops
 
 from reference import assert_near, awkward_graph, expected, make_layer
-from torch_geometric_tgcn import TaylorConv, TaylorGCN, TaylorNet
+from torch_geometric_tgcn import (
+    DeepTaylorNet,
+    TaylorConv,
+    TaylorGCN,
+    TaylorNet,
+)
 from torch_geometric_tgcn.transforms import RandomWalkMatrix
 
 OPTIONS = ['normalize', 'improved', 'add_self_loops']
@@ -96,3 +101,29 @@ def test_a_learned_matrix_is_not_dropped():
     with pytest.raises(ValueError, match='lose the parameters'):
         layer.normalize = False
     assert layer.normalize
+
+
+@pytest.mark.parametrize('cls', [TaylorGCN, TaylorNet, DeepTaylorNet])
+def test_a_model_refuses_a_matrix_that_its_layers_would_not_see(cls):
+    with pytest.raises(AttributeError, match='set it on each layer'):
+        cls(3, 4, 2).matrix = 'adjacency'
+
+
+def test_train_alpha_cannot_contradict_the_parameter():
+    layer = TaylorConv(3, 4)
+    layer.train_alpha = True
+    with pytest.raises(AttributeError, match="requires_grad_' on 'raw_alpha"):
+        layer.train_alpha = False
+
+
+def test_a_matrix_that_is_added_as_a_module_is_used():
+    inputs, layer = awkward_graph(), make_layer('type1')
+    layer.add_module('matrix', RandomWalkMatrix())
+    assert_near(layer(*inputs), expected(layer, *inputs, 'random_walk'))
+
+
+def test_a_propagate_on_the_instance_is_called():
+    x, edge_index, _ = awkward_graph()
+    for layer in twins(add_self_loops=False):
+        layer.propagate = lambda edge_index, x, **_: 0 * x
+        assert not layer(x, edge_index).any()

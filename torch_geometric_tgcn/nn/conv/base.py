@@ -1,28 +1,56 @@
+from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import SumAggregation
 from torch_geometric.nn.inits import reset
 from torch_geometric.typing import Adj, OptTensor
 
-from ...compat import converts_through, is_eager
-from ...matrices import RepresentingMatrix, resolve_matrix
+from ... import compat
+from ...kernels.pagerank import solver_steps
+from ...matrices import (
+    AdjacencyMatrix,
+    GCNMatrix,
+    RepresentingMatrix,
+    resolve_matrix,
+    sparse_part,
+)
 from ...matrices.checks import check_count
 from ...matrices.formats import edges_for
 from ...matrices.gcnconv_rule import gcnconv_weights
-from ...operators import edge_operator, has_kernels, row_operator
+from ...matrices.resolver import with_loops
+from ...operators import Source, edge_operator, has_kernels, row_operator
 from ...powers import Powers, Rows
-from ...signals import along_nodes
+from ...signals import along_nodes, precisely, widen, working_dtype
 from ..computed import read_only
-from . import messages, options, state
-from .formula import Formula, check_parts, linears, rounded
-from .precomputed import precomputed_output
+from .formula import Formula, Weights, check_order, is_linear, rounded
+from .messages import FurtherHops, MessageSum, Sender
+from .precomputed import check_powers, shifted_powers
 from .scripted import AnyOperator, Scriptable
-from .shift import checked_shift, scaled, select_nodes
+from .shift import (
+    checked_scale,
+    checked_shift,
+    empty_filter,
+    scaled,
+    select_nodes,
+)
+
+# It is in the metadata of a `state_dict`. Version 1 has none, and does not
+# tell a converted layer from a plain one.
+VERSION_KEY, VERSION = 'taylor_layer_version', 2
+RULE_KEY = 'gcnconv_rule'
+
+FORMULA_STEPS = ('forward', 'operator', 'shift', 'convolve')
+MESSAGE_STEPS = ('message', 'aggregate', 'update', 'message_and_aggregate')
+OUR_MODULES = (f'{__package__}.', 'torch_geometric.nn.conv.message_passing')
+USE_SET_SHIFT = ("'alpha' and 'beta' are computed on each read. Call "
+                 "'set_shift(value)' to change them")
 
 
-@converts_through(state.keep_filter_precise)
 class TaylorLayer(Scriptable):
     r"""The base of all layers. With :math:`\mathbf{S} = \mathbf{P} + \alpha
     \mathbf{I}`, or :math:`\mathbf{P} + \mathrm{diag}(\boldsymbol{\beta})`:
@@ -65,6 +93,7 @@ class TaylorLayer(Scriptable):
     ]
 
     node_dim: int
+    aggr_module: Module
     full_precision: tuple[str, ...] = ()
 
     def __init__(
@@ -79,19 +108,27 @@ class TaylorLayer(Scriptable):
         shift_scale: float = 0.1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**messages.summing(kwargs))
+        aggr = kwargs.setdefault('aggr', 'add')
+        if aggr not in ('add', 'sum') or kwargs.get('aggr_kwargs'):
+            raise ValueError(
+                f"A matrix product sums its messages, so 'aggr' must be "
+                f"'add', with no 'aggr_kwargs' (got {aggr!r}). For a mean, "
+                f"use matrix='random_walk'")
+        super().__init__(**kwargs)
         self.order = check_count('K', order)
         self.cached = bool(cached)
         self.gcnconv_loops = False
-        options.choose_matrix(
-            self, resolve_matrix(matrix, normalize, improved, add_self_loops),
+        self._choose_matrix(
+            resolve_matrix(matrix, normalize, improved, add_self_loops),
             bool(normalize))
-        self.shift_scale: Any = shift_scale  # It becomes a tensor.
+        # It becomes a tensor but no buffer, as Opacus refuses those and DDP
+        # overwrites them.
+        self.shift_scale: Any = shift_scale
         self._initial_scale = float(shift_scale)
         self._dtype = torch.get_default_dtype()
         self.register_parameter('bias', None)
-        self.register_state_dict_post_hook(state.save_options)
-        self.register_load_state_dict_pre_hook(state.load_options)
+        self.register_state_dict_post_hook(TaylorLayer._save_options)
+        self.register_load_state_dict_pre_hook(TaylorLayer._load_options)
 
     def register_shift(self, name: str, value: float | Tensor = 0.0,
                        train: bool = True,
@@ -109,7 +146,7 @@ class TaylorLayer(Scriptable):
         count = 1 if num_nodes is None else check_count('num_nodes', num_nodes)
         self._raw_name, self._per_node = f'raw_{name}', num_nodes is not None
         self._initial_shift = checked_shift(name, value, count).tolist()
-        raw = state.empty_filter([count])
+        raw = empty_filter([count])
         if train:
             self.register_parameter(self._raw_name, Parameter(raw))
         else:
@@ -118,12 +155,12 @@ class TaylorLayer(Scriptable):
 
     def reset_parameters(self) -> None:
         """Resets all learnable parameters, the shift included."""
-        check_parts(self)
+        self._check_parts()
         super().reset_parameters()
         self._source.holder.recent.clear()
         self.shift_scale = self._initial_scale
         self.set_shift(self._initial_shift)
-        for module in (self.matrix, *linears(self)):
+        for module in (self.matrix, *self._linears()):
             reset(module)
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
@@ -150,7 +187,24 @@ class TaylorLayer(Scriptable):
                 another device than the layer.
             rows: Node ids, a mask or a slice. The default is every node.
         """
-        return precomputed_output(self, powers, rows)
+        self._check_precomputable()
+        check_powers(powers, self.order,
+                     self.matrix if self.normalize else None, self.flow,
+                     getattr(self, 'num_nodes', None), self._input_width())
+        n_id, lins = powers.node_ids(rows), self._linears()
+        device, dtype = self._raw_shift().device, self._raw_shift().dtype
+        if lins:
+            dtype = next(lins[0].parameters()).dtype
+        elif dtype == torch.float32 and self._dtype.itemsize == 2:
+            dtype = self._dtype
+        stack = powers.select(n_id, self.order).to(device)
+        x = stack[0].to(dtype)
+
+        formula = self._formula(x, lambda lin: lambda h: lin(h.to(dtype)))
+        shift = self.shift(x, n_id.to(device), powers.degree[n_id].to(device))
+        out = formula.combine(
+            shifted_powers(stack, shift.to(stack.dtype), formula.theta))
+        return rounded(out, x, self.bias)
 
     def coefficients(self) -> OptTensor:
         r"""The :math:`\theta_k`, of the shape :math:`(K + 1)`, or
@@ -172,17 +226,19 @@ class TaylorLayer(Scriptable):
             return self._scripted_operator(x, edges, weight)
         else:
             inputs = (self.matrix, x, self.node_dim, edges, weight, self.flow)
-            if has_kernels(x) and not messages.are_wanted(self):
+            if has_kernels(x) and not self._needs_propagate():
                 return row_operator(*inputs, self._source)
-            return edge_operator(*inputs, messages.Sender(self, graph, edges))
+            fuses = (compat.has_fused_hooks(self)
+                     or self._overrides('message_and_aggregate'))
+            return edge_operator(*inputs, Sender(self, graph, edges, fuses))
 
     def convolve(self, S: AnyOperator, x: Tensor) -> Tensor:
         """Evaluates the layer's formula on the operator ``S``."""
         if torch.jit.is_scripting():
             out = self._scripted_formula(S, x)
         else:
-            formula = Formula.of(self, x)
-            if not formula.lins and is_eager():
+            formula = self._formula(x)
+            if not formula.lins and compat.is_eager():
                 self._source.width = x.size(-1)
             out = formula.apply(S, x)
         return rounded(out, x, self.bias)
@@ -211,7 +267,7 @@ class TaylorLayer(Scriptable):
 
     def set_shift(self, value: Any) -> None:
         """Writes ``alpha`` or ``beta``: one value, or one for each node."""
-        raw = getattr(self, self._raw_name)
+        raw = self._raw_shift()
         shift = checked_shift(self._raw_name[4:], value, raw.numel())
         with torch.no_grad():
             raw.copy_(shift.to(raw.dtype) / self.shift_scale)
@@ -220,17 +276,246 @@ class TaylorLayer(Scriptable):
     def alpha(self) -> Tensor:
         """The scalar shift of the formula. Read-only."""
         return read_only(scaled(self.shift_scale, self.raw_alpha).squeeze(0),
-                         options.USE_SET_SHIFT)
+                         USE_SET_SHIFT)
 
     @property
     def beta(self) -> Tensor:
         """The formula's shift for each node. Read-only."""
         return read_only(scaled(self.shift_scale, self.raw_beta),
-                         options.USE_SET_SHIFT)
+                         USE_SET_SHIFT)
+
+    # The formula #############################################################
+
+    def _raw_shift(self) -> Tensor:
+        return getattr(self, self._raw_name)
+
+    def _linears(self) -> list[Any]:
+        lin = getattr(self, 'lin', None)
+        return list(getattr(self, 'lins', [])) if lin is None else [lin]
+
+    def _formula(self, x: Tensor,
+                 wrap: Callable[[Module], Weights] | None = None) -> Formula:
+        """The layer's formula for features such as ``x``, with each of its
+        linear maps optionally wrapped."""
+        theta, lins = self.coefficients(), self._linears()
+        if theta is not None:
+            check_order(theta, self.order)
+            theta = theta.to(x.device, working_dtype(x))
+        return Formula(self.order, theta,
+                       lins if wrap is None else [wrap(lin) for lin in lins],
+                       self.bias)
+
+    def _input_width(self) -> int | None:
+        """It is None where any width serves."""
+        if lins := self._linears():
+            is_unsized = any(map(is_lazy, lins[0].parameters()))
+            return None if is_unsized else lins[0].weight.size(1)
+        theta = self.coefficients()
+        return None if theta is None or theta.dim() == 1 else theta.size(1)
+
+    def _check_parts(self) -> None:
+        """Raises unless a subclass's parts state one formula."""
+        name, known = type(self).__name__, vars(self)
+        if '_raw_name' not in known:
+            raise ValueError(f"'{name}' has no shift. Call 'register_shift' "
+                             f"before 'reset_parameters'")
+        if self._overrides('forward'):
+            return
+        lins = getattr(self, 'lins', None)
+        if lins is not None and (not isinstance(lins, torch.nn.ModuleList)
+                                 or len(lins) != self.order + 1
+                                 or hasattr(self, 'lin')):
+            raise ValueError(f"'{name}' needs either 'lin', or as 'lins' a "
+                             f"'ModuleList' of K + 1 = {self.order + 1} maps")
+        if not self._linears() and known.get('in_channels') != known.get(
+                'out_channels', known.get('in_channels')):
+            raise ValueError(f"'{name}' changes the width, but has no weights"
+                             f" named 'lin' or 'lins'")
+        if hasattr(self, 'theta') and self.coefficients() is None:
+            raise ValueError(f"'{name}' would ignore its 'theta'. Return it "
+                             f"from the method 'coefficients'")
+        if self._per_node and 'n_id' not in signature(self.forward).parameters:
+            raise ValueError(f"'{name}' has a shift for each node, but takes "
+                             f"no 'n_id'. Derive it from 'NodeTaylorConv' or "
+                             f"'TaylorProp'")
+
+    def _check_precomputable(self) -> None:
+        if any(p.requires_grad for p in self.matrix.parameters()):
+            raise ValueError(f"The matrix {self.matrix} is learnable, so its "
+                             f"powers cannot be precomputed. Freeze it")
+        if self.gcnconv_loops and self.normalize and self.add_self_loops:
+            raise ValueError(
+                "A converted 'GCNConv' keeps its own rule for self loops, "
+                "which the powers do not follow. Set 'gcnconv_loops = False' "
+                "on it. That changes nothing without self loops and "
+                "'improved'")
+        if not self._is_its_formula():
+            raise ValueError(
+                f"'{type(self).__name__}' replaces a step of the formula, has "
+                f"a hook, or has weights that are not a plain linear map "
+                f"without a bias. Precomputed powers would then give another "
+                f"output, so call the layer on the graph")
+
+    # Hooks and subclasses ####################################################
+
+    def _overrides(self, *methods: str) -> bool:
+        """Whether a subclass or the instance has its own of these methods."""
+        for name in methods:
+            # Unlike `__module__`, this is not copied by `functools.wraps`.
+            home = getattr(getattr(type(self), name), '__globals__', {})
+            if name in self.__dict__ or not home.get(
+                    '__name__', '').startswith(OUR_MODULES):
+                return True
+        return False
+
+    def _overrides_messages(self) -> bool:
+        return (self._overrides(*MESSAGE_STEPS)
+                or compat.has_own_propagate(self)
+                or type(self.aggr_module) is not MessageSum)
+
+    def _needs_propagate(self) -> bool:
+        """Whether an explainer, a hook or a subclass waits for messages."""
+        return (bool(self.explain) or compat.has_message_hooks(self)
+                or compat.has_fused_hooks(self) or self._overrides_messages())
+
+    def _overrides_a_step(self) -> bool:
+        return self._overrides(*FORMULA_STEPS) or self._overrides_messages()
+
+    def _is_its_formula(self) -> bool:
+        """Whether any order of evaluation gives what a call does."""
+        return not (self._overrides(*FORMULA_STEPS) or self._needs_propagate()
+                    or compat.has_call_hooks(self, is_called=False)
+                    or not all(map(is_linear, self._linears())))
+
+    # Options #################################################################
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not options.assign(self, name, value):
+        """An option that is assigned later takes effect, or raises."""
+        if name in ('alpha', 'beta'):
+            raise AttributeError(USE_SET_SHIFT)
+        if name == 'shift_scale':
+            self.__dict__[name] = checked_scale(value)
+        elif name == 'matrix':
+            if value is not self.matrix:
+                self._choose_matrix(resolve_matrix(value), normalize=True)
+        elif name in ('normalize', 'improved', 'add_self_loops'):
+            self._set_matrix_option(name, bool(value))
+        else:
+            self._refuse_fixed(name, value)
             super().__setattr__(name, value)
 
+    def add_module(self, name: str, module: Module | None) -> None:
+        if name == 'matrix':  # torch would bypass `__setattr__`.
+            setattr(self, name, module)
+        else:
+            super().add_module(name, module)
+
+    def _refuse_fixed(self, name: str, value: Any) -> None:
+        if name in ('K', 'order', 'num_nodes', 'aggr'):
+            key = 'order' if name == 'K' else name
+            if vars(self).get(key, value) != value:
+                raise AttributeError(
+                    f"'{name}' is fixed once the layer is built. Build a new "
+                    f"layer with it, and load this one's 'state_dict'")
+        elif name in ('train_alpha', 'train_beta', 'train_theta'):
+            part = name.removeprefix('train_')
+            held = f'raw_{part}' if hasattr(self, f'raw_{part}') else part
+            tensor = getattr(self, held, None)
+            if tensor is not None and tensor.requires_grad != bool(value):
+                raise AttributeError(
+                    f"'{name}' is an argument of the constructor. To freeze "
+                    f"or unfreeze a parameter, call 'requires_grad_' on "
+                    f"'{held}'")
+
+    def _choose_matrix(self, matrix: RepresentingMatrix,
+                       normalize: bool) -> None:
+        """Sets the matrix, and the options of ``GCNConv`` that describe it."""
+        for name in ('improved', 'add_self_loops'):
+            self.__dict__[name] = any(getattr(module, name, False)
+                                   for module in matrix.modules())
+        self._install(matrix if normalize else GCNMatrix(add_self_loops=False),
+                      normalize)
+
+    def _set_matrix_option(self, name: str, value: bool) -> None:
+        wanted = {**vars(self), name: value}
+        matrix = self.matrix if self.normalize else self._unused_matrix
+        if name != 'normalize' and value != getattr(self, name):
+            loops = wanted['add_self_loops']
+            matrix = with_loops(matrix, wanted['improved'] and loops, loops)
+        if not wanted['normalize'] and matrix.state_dict():
+            raise ValueError(f"With 'normalize=False', the layer would lose "
+                             f"the parameters of {matrix}. Build a new layer")
+        self.__dict__[name] = value
+        self._install(matrix, self.normalize)
+
+    def _install(self, matrix: RepresentingMatrix, normalize: bool) -> None:
+        """Sets the matrix, and all that follows from it."""
+        self.__dict__.pop('_unused_matrix', None)
+        if not normalize:
+            # It returns with `normalize`, and is no submodule until then.
+            self.__dict__['_unused_matrix'], matrix = matrix, AdjacencyMatrix()
+        self.__dict__['normalize'] = normalize
+        super().__setattr__('matrix', matrix)
+        self._source = Source(matrix)
+        _, self._teleport = sparse_part(matrix)
+        if type(self.aggr_module) in (SumAggregation, MessageSum):
+            self.aggr_module = MessageSum(is_iterated=self._teleport > 0)
+        self.num_hops = self.order * (len(solver_steps(self._teleport, False))
+                                      if self._teleport else 1)
+        self._further_hops = (FurtherHops(self.num_hops - 1)
+                              if self.num_hops > 1 else None)
+
     def __repr__(self) -> str:
-        return options.describe(self)
+        known = vars(self)
+        parts = [str(known[name]) for name in ('in_channels', 'out_channels')
+                 if name in known]
+        parts += [f'{name}={known[name]}' for name in ('K', 'num_nodes')
+                  if known.get(name) is not None]
+        if not self.normalize:
+            parts.append('normalize=False')
+        elif repr(self.matrix) != 'GCNMatrix()':
+            parts.append(f'matrix={self.matrix}')
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+    # Checkpoints and precision ###############################################
+
+    def _save_options(self, state: dict[str, Any], prefix: str,
+                      metadata: dict[str, Any]) -> None:
+        metadata[VERSION_KEY] = VERSION
+        state[f'{prefix}shift_scale'] = self.shift_scale
+        if self.gcnconv_loops:
+            state[prefix + RULE_KEY] = torch.ones_like(self.shift_scale)
+
+    def _load_options(self, state: dict[str, Any], prefix: str,
+                      metadata: dict[str, Any], strict: bool,
+                      missing: list[str], *_: Any) -> None:
+        if f'{prefix}shift_scale' in state:
+            scale = state.pop(f'{prefix}shift_scale').detach()
+            if not scale.is_meta:
+                self.shift_scale = widen(scale).to('cpu', copy=True)
+        else:
+            missing.append(f'{prefix}shift_scale')
+        for name in (self._raw_name, *self.full_precision):
+            if prefix + name in state:  # `assign=True` would keep 16 bits.
+                state[prefix + name] = widen(state[prefix + name])
+        if prefix + RULE_KEY in state or VERSION_KEY in metadata:
+            self.gcnconv_loops = bool(state.pop(prefix + RULE_KEY, False))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor],
+               recurse: bool = True) -> 'TaylorLayer':
+        """Keeps the shift and the coefficients real, and in at least 32 bits.
+
+        In 16, an optimiser's small steps round to nothing, and a polynomial's
+        terms no longer cancel.
+        """
+        self._source.holder.recent.clear()
+        example = fn(torch.empty(0, dtype=self._dtype, device='cpu'))
+        self._dtype = example.dtype
+        self.shift_scale = self.shift_scale.to(working_dtype(example))
+        tensors = [getattr(self, name)
+                   for name in (self._raw_name, *self.full_precision)]
+        kept = {id(part) for tensor in tensors
+                for part in (tensor, tensor.grad if tensor.is_leaf else None)}
+        return super()._apply(
+            lambda tensor: precisely(fn, tensor)
+            if id(tensor) in kept else fn(tensor), recurse)

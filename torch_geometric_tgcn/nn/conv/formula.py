@@ -1,7 +1,6 @@
 """A layer's formula, apart from the layer, and the orders to evaluate it in.
 """
 from collections.abc import Callable, Iterable
-from inspect import signature
 from typing import Any
 
 import torch
@@ -15,10 +14,8 @@ from ...operators.affine import affine
 from ...operators.base import plus
 from ...signals import has_sparse_layout, widen, working_dtype
 from ..linear import SparseInputLinear, bare_weight
-from . import messages
 
 Weights = Callable[[Tensor], Tensor]
-STEPS = ('forward', 'operator', 'shift', 'convolve')
 # Up to this many, one step for autograd beats two with a narrower product.
 FEW_OUTPUTS = 2**16
 
@@ -32,18 +29,6 @@ class Formula:
     def __init__(self, order: int, theta: OptTensor, lins: list[Any],
                  bias: OptTensor) -> None:
         self.order, self.theta, self.lins, self.bias = order, theta, lins, bias
-
-    @staticmethod
-    def of(layer: Any, x: Tensor,
-           wrap: Callable[[Any], Weights] | None = None) -> 'Formula':
-        """Reads a layer, for features such as ``x``."""
-        theta, lins = layer.coefficients(), linears(layer)
-        if theta is not None:
-            check_order(theta, layer.order)
-            theta = theta.to(x.device, working_dtype(x))
-        if wrap is not None:
-            lins = [wrap(lin) for lin in lins]
-        return Formula(layer.order, theta, lins, layer.bias)
 
     def apply(self, S: Operator, x: Tensor) -> Tensor:
         """Evaluates it with the products at the narrower width."""
@@ -119,55 +104,12 @@ class Formula:
                 and all(map(is_linear, self.lins)))
 
 
-def linears(layer: Any) -> list[Any]:
-    lin = getattr(layer, 'lin', None)
-    return list(getattr(layer, 'lins', [])) if lin is None else [lin]
-
-
-def check_parts(layer: Any) -> None:
-    """Raises unless the layer's parts state one formula."""
-    name = type(layer).__name__
-    if not hasattr(layer, '_raw_name'):
-        raise ValueError(f"'{name}' has no shift. Call 'register_shift' "
-                         f"before 'reset_parameters'")
-    if messages.replaces(layer, 'forward'):
-        return
-    lins, known = getattr(layer, 'lins', None), vars(layer)
-    if lins is not None and (not isinstance(lins, torch.nn.ModuleList)
-                             or len(lins) != layer.order + 1
-                             or hasattr(layer, 'lin')):
-        raise ValueError(f"'{name}' needs either 'lin', or as 'lins' a "
-                         f"'ModuleList' of K + 1 = {layer.order + 1} maps")
-    if not linears(layer) and known.get('in_channels') != known.get(
-            'out_channels', known.get('in_channels')):
-        raise ValueError(f"'{name}' changes the width, but has no weights "
-                         f"named 'lin' or 'lins'")
-    if hasattr(layer, 'theta') and layer.coefficients() is None:
-        raise ValueError(f"'{name}' would ignore its 'theta'. Return it from "
-                         f"the method 'coefficients'")
-    if layer._per_node and 'n_id' not in signature(layer.forward).parameters:
-        raise ValueError(f"'{name}' has a shift for each node, but takes no "
-                         f"'n_id'. Derive it from 'NodeTaylorConv' or "
-                         f"'TaylorProp'")
-
-
 def is_linear(lin: Any) -> bool:
     """Whether it surely commutes with P, and acts on each row alone."""
     return (type(lin).forward in (SparseInputLinear.forward, Linear.forward,
                                   torch.nn.Linear.forward)
             and 'forward' not in lin.__dict__ and lin.bias is None
             and not has_call_hooks(lin, is_called=True))
-
-
-def replaces_a_step(layer: Any) -> bool:
-    return messages.replaces(layer, *STEPS) or messages.are_replaced(layer)
-
-
-def is_its_formula(layer: Any) -> bool:
-    """Whether any order of evaluation gives what a call of the layer does."""
-    return not (messages.replaces(layer, *STEPS) or messages.are_wanted(layer)
-                or has_call_hooks(layer, is_called=False)
-                or not all(map(is_linear, linears(layer))))
 
 
 def rounded(out: Tensor, x: Tensor, bias: OptTensor) -> Tensor:

@@ -1,18 +1,23 @@
 """Builds a layer that computes what a ``GCNConv`` does."""
 import copy
+from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import GCNConv, Linear, SumAggregation
 
 from ...compat import has_any_hooks, patched_methods
+from .base import TaylorLayer
 
+Layer = TypeVar('Layer', bound=TaylorLayer)
 PARTS = {'': GCNConv, 'lin': Linear, 'aggr_module': SumAggregation}
 
 
-def from_gcn(cls: Any, conv: GCNConv, share: bool, **kwargs: Any) -> Any:
+def from_gcn(cls: Callable[..., Layer], conv: GCNConv, share: bool,
+             **kwargs: Any) -> Layer:
+    """With ``share``, the new layer holds the very weights of ``conv``."""
     _check_convertible(conv, kwargs)
     weight = conv.lin.weight
     improved = bool(conv.improved and conv.add_self_loops)

@@ -1,17 +1,17 @@
-"""The layers' side of PyG's message passing: who wants it, and its call."""
+"""The layers' side of PyG's message passing and of its explainers."""
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch_geometric.nn import MessagePassing, SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import is_sparse
 
-from ...compat import has_fused_hooks, has_message_hooks, has_own_propagate
 from ...matrices.formats import oriented
 from ...operators.edges import sum_messages
-
-OUR_MODULES = (__package__ + '.', 'torch_geometric.nn.conv.message_passing')
 
 
 class MessageSum(SumAggregation):
@@ -27,10 +27,14 @@ class MessageSum(SumAggregation):
 
 
 class Sender:
-    """Calls a layer's ``propagate``, for an edge list on the given graph."""
-    def __init__(self, layer: Any, graph: Adj, edge_index: Tensor) -> None:
+    """Calls a layer's ``propagate``, for an edge list on the given graph.
+
+    With ``fuses``, a sparse graph goes to ``message_and_aggregate``.
+    """
+    def __init__(self, layer: MessagePassing, graph: Adj, edge_index: Tensor,
+                 fuses: bool) -> None:
         self.layer, self.given = layer, edge_index
-        self.fuses = _wants_fused_step(layer) and is_sparse(graph)
+        self.fuses = fuses and is_sparse(graph)
 
     def __call__(self, x: Tensor, edges: Tensor, weight: Tensor) -> Tensor:
         layer = self.layer
@@ -53,39 +57,34 @@ class Sender:
         return MessagePassing.propagate(layer, edges, x=x, edge_weight=weight)
 
 
-def summing(options: dict[str, Any]) -> dict[str, Any]:
-    """The options of ``MessagePassing``, if they ask for a sum."""
-    aggr = options.get('aggr', 'add')
-    if aggr not in ('add', 'sum') or options.get('aggr_kwargs'):
-        raise ValueError(
-            f"A matrix product sums its messages, so 'aggr' must be 'add', "
-            f"with no 'aggr_kwargs' (got {aggr!r}). For a mean, use "
-            f"matrix='random_walk'")
-    return {**options, 'aggr': aggr}
+class FurtherHops(MessagePassing):
+    """Stands for the further hops of its parent, and is never called.
 
+    PyG's explainers and ``get_num_hops`` count ``MessagePassing`` modules, so
+    it lists itself once for each hop.
 
-def are_wanted(layer: Any) -> bool:
-    """Whether an explainer, a hook or a subclass waits for the messages."""
-    return (bool(layer.explain) or has_message_hooks(layer)
-            or has_fused_hooks(layer) or are_replaced(layer))
+    GraphMask counts them too, but then wants a gate for each. It begins that
+    by setting ``explain_message``, and ``Explainer`` ends with ``train``. In
+    between, this module is not listed.
+    """
+    # propagate_type: (x: Tensor)
 
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
 
-def are_replaced(layer: Any) -> bool:
-    return (replaces(layer, 'message', 'aggregate', 'update',
-                     'message_and_aggregate') or has_own_propagate(layer)
-            or type(layer.aggr_module) is not MessageSum)
+    def forward(self, x: Tensor) -> Tensor:
+        return x
 
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = '',
+        remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        if not remove_duplicate:
+            return super().named_modules(memo, prefix, False)
+        is_hidden = 'explain_message' in vars(self)
+        return repeat((prefix, self), 0 if is_hidden else self.count)
 
-def replaces(layer: Any, *methods: str) -> bool:
-    """Whether a subclass or the instance has its own of these methods."""
-    for name in methods:
-        # Unlike `__module__`, this is not copied by `functools.wraps`.
-        home = getattr(getattr(type(layer), name), '__globals__', {})
-        if name in layer.__dict__ or not home.get('__name__', '').startswith(
-                OUR_MODULES):
-            return True
-    return False
-
-
-def _wants_fused_step(layer: Any) -> bool:
-    return has_fused_hooks(layer) or replaces(layer, 'message_and_aggregate')
+    def train(self, mode: bool = True) -> 'FurtherHops':
+        self.__dict__.pop('explain_message', None)
+        return super().train(mode)

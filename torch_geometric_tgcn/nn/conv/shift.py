@@ -1,5 +1,6 @@
 """Checks of the shift's values, and the choice of some nodes' values."""
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,7 +8,12 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from ...compat import require, unless_traced
-from .state import empty_filter
+from ...signals import working_dtype
+
+
+def empty_filter(shape: Sequence[int]) -> Tensor:
+    """Memory for a shift or for coefficients."""
+    return torch.empty(shape, dtype=working_dtype(torch.empty(0)))
 
 
 def checked_scale(scale: float | Tensor) -> Tensor:

@@ -10,9 +10,16 @@ from ... import series
 from ...matrices import LaplacianMatrix, RepresentingMatrix, resolve_matrix
 from .base import TaylorLayer
 from .formula import check_order
-from .hops import LastWidth
-from .shift import real_values
-from .state import empty_filter
+from .shift import empty_filter, real_values
+
+
+class LastWidth:
+    """The width of the last call, for a layer that takes any.
+
+    GraphMask asks each layer for one. Unlike a property, it can be assigned.
+    """
+    def __get__(self, layer: TaylorLayer | None, owner: type) -> Any:
+        return self if layer is None else layer._source.width
 
 
 class TaylorProp(TaylorLayer):

@@ -17,9 +17,9 @@ from ..conv import FullTaylorConv
 from ..conv.degree import check_degree, given_degree, log_degree
 from ..dropout import Dropout, WordDropout
 from ..linear import SparseInputLinear, check_in_channels
+from .base import ScaledModel
 from .feature_scale import FeatureScale
 from .inference import Batches, Device, convolve, read_loader
-from .taylor_net import drop_foreign_columns
 
 NORMS = {'batch_norm': torch.nn.BatchNorm1d, 'layer_norm': torch.nn.LayerNorm}
 
@@ -65,7 +65,7 @@ class ResidualBlock(torch.nn.Module):
         return h + self.lin(self.dropout(self.act(convolved)))
 
 
-class DeepTaylorNet(torch.nn.Module):
+class DeepTaylorNet(ScaledModel):
     r"""A residual stack of first-order Type-4 layers, for graphs with many
     labels. It returns logits, or numbers:
 
@@ -151,7 +151,6 @@ class DeepTaylorNet(torch.nn.Module):
             for _ in range(num_layers))
         self.norm = Norm(norm, hidden_channels)
         self.lin2 = Linear(hidden_channels, out_channels)
-        self.register_load_state_dict_pre_hook(drop_foreign_columns)
         self.reset_parameters()
 
     @property

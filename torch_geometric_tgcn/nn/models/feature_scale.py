@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,8 +9,12 @@ from torch_geometric.typing import OptTensor
 
 from ... import compat
 from ...features import FeatureTensor, sparse_layout
-from ...signals import check_signal, has_sparse_layout, working_dtype
-from ..conv.state import precisely
+from ...signals import (
+    check_signal,
+    has_sparse_layout,
+    precisely,
+    working_dtype,
+)
 from . import feature_columns as columns
 
 # For each module's `centre`: its last recipes, and the lengths that they gave.
@@ -33,8 +38,6 @@ class State(NamedTuple):
     num_batches: Tensor
 
 
-# In 16 bits, a centre such as a year is rounded, and a size overflows.
-@compat.converts_through(lambda _, convert: partial(precisely, convert))
 class FeatureScale(torch.nn.Module):
     """Undoes the features' units and offsets, and clips wild cells.
 
@@ -43,6 +46,15 @@ class FeatureScale(torch.nn.Module):
     evaluation uses what was measured. A new module also measures in its first
     call with gradients, so that a model can train wholly in evaluation mode.
     """
+    centre: Tensor
+    size: Tensor
+    bound: Tensor
+    history: Tensor
+    is_measured: Tensor
+    running_length: Tensor
+    known_length: Tensor
+    num_batches: Tensor
+
     def __init__(self, in_channels: int) -> None:
         super().__init__()
         for name, value in _zeros(max(in_channels, 0), torch.empty(0)).items():
@@ -50,12 +62,12 @@ class FeatureScale(torch.nn.Module):
         self.reset_parameters()
         self.register_load_state_dict_pre_hook(_prepare_checkpoint)
 
-    def reset_parameters(self: Any) -> None:
+    def reset_parameters(self) -> None:
         for buffer in self.buffers():
             buffer.zero_()
         self.known_length.fill_(-1)
 
-    def forward(self: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         state = State(self.centre, self.size, self.bound, self.history,
                       self.is_measured, self.running_length, self.known_length,
                       self.num_batches)
@@ -74,6 +86,11 @@ class FeatureScale(torch.nn.Module):
         out = out.to(scale.dtype) * scale
         return out.to(x.dtype), torch.ones_like(scale)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor],
+               recurse: bool = True) -> 'FeatureScale':
+        # In 16 bits, a centre such as a year is rounded, and a size overflows.
+        return super()._apply(partial(precisely, fn), recurse)
+
 
 def _zeros(width: int, like: Tensor) -> dict[str, Tensor]:
     shapes = [(width, )] * 3 + [(8, 5, width)] + [()] * 4
@@ -86,8 +103,8 @@ def _set_width(state: State, width: int) -> None:
         buffer.resize_(*buffer.shape[:-1], width).zero_()
 
 
-def _prepare_checkpoint(module: Any, saved: dict[str, Tensor], prefix: str,
-                        *_: Any) -> None:
+def _prepare_checkpoint(module: FeatureScale, saved: dict[str, Tensor],
+                        prefix: str, *_: Any) -> None:
     """Migrates format 1, and gives a lazy module the checkpoint's width."""
     width, centre = len(module.centre), saved.get(f'{prefix}centre')
     if centre is not None and 0 in (width, len(centre)):

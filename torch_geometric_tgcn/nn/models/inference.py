@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 from torch_geometric import nn, transforms
 from torch_geometric.data import Data
 from torch_geometric.loader import NodeLoader
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.typing import OptTensor
 from tqdm import tqdm
 
@@ -25,7 +26,7 @@ from ...matrices.writer import graph_of, refuse_second_normalisation
 from ...signals import check_signal
 from ...transforms import RescaleSampled
 from ..conv import TaylorLayer
-from ..conv.formula import Formula, is_its_formula, rounded
+from ..conv.formula import rounded
 
 Device: TypeAlias = torch.device | str
 
@@ -51,11 +52,11 @@ class Batches:
 
 
 @torch.no_grad()
-def layer_by_layer(model: Any, loader: NodeLoader | Data,
+def layer_by_layer(model: BasicGNN, loader: NodeLoader | Data,
                    device: Device | None, embedding_device: Device,
                    progress_bar: bool) -> Tensor:
     data, size = read_loader(model, loader, embedding_device)
-    batches = Batches(size, device or _device(model.convs[0]))
+    batches = Batches(size, device or model.convs[0]._raw_shift().device)
 
     x, xs = data.x, []
     for i in tqdm(range(model.num_layers), 'Inference',
@@ -70,11 +71,7 @@ def layer_by_layer(model: Any, loader: NodeLoader | Data,
     return batches.apply(model.lin, x) if hasattr(model, 'lin') else x
 
 
-def _device(conv: TaylorLayer) -> torch.device:
-    return getattr(conv, conv._raw_name).device
-
-
-def read_loader(model: Any, loader: NodeLoader | Data,
+def read_loader(model: torch.nn.Module, loader: NodeLoader | Data,
                 device: Device) -> tuple[Data, int]:
     if model.training:
         raise RuntimeError("Inference needs the model in evaluation mode. "
@@ -113,8 +110,8 @@ def _is_neutral(transform: object) -> bool:
 def convolve(conv: TaylorLayer, x: Tensor, data: Data,
              batches: Batches) -> Tensor:
     graph = (data.graph, data.edge_weight)
-    local = conv if _device(conv) == x.device else copy.deepcopy(conv).to(
-        x.device)
+    local = (conv if conv._raw_shift().device == x.device else
+             copy.deepcopy(conv).to(x.device))
     inputs, accepted = {}, signature(conv.forward).parameters
     if 'n_id' in accepted:
         inputs['n_id'] = data.get('n_id')
@@ -123,7 +120,7 @@ def convolve(conv: TaylorLayer, x: Tensor, data: Data,
             raise ValueError("With 'normalize=False', the layers need "
                              "'data.degree'. The matrix transforms store it")
         inputs['degree'] = data.degree
-    if not is_its_formula(conv):  # Only its own call is exact.
+    if not conv._is_its_formula():  # Only its own call is exact.
         return local(x, *graph, **inputs)
 
     P = local.operator(x, *graph)
@@ -133,13 +130,13 @@ def convolve(conv: TaylorLayer, x: Tensor, data: Data,
         shift = batches.apply(lambda x, d: conv.shift(x, degree=d), x, degree)
     else:
         shift = local.shift(x, **inputs)
-    formula = Formula.of(conv, x, lambda lin: partial(batches.apply, lin))
+    formula = conv._formula(x, lambda lin: partial(batches.apply, lin))
     formula.bias = local.bias
     return rounded(formula.horner(P.shifted(shift), x), x, local.bias)
 
 
-def _activate(model: Any, norm: torch.nn.Module, x: Tensor, batch: OptTensor,
-              batches: Batches) -> Tensor:
+def _activate(model: BasicGNN, norm: torch.nn.Module, x: Tensor,
+              batch: OptTensor, batches: Batches) -> Tensor:
     def activate(x: Tensor, *batch: Tensor) -> Tensor:
         if model.act is None:
             return norm(x, *batch)

@@ -13,11 +13,12 @@ from ...matrices.checks import check_count
 from ...signals import check_signal
 from ..conv import TaylorConv, TaylorLayer, TaylorProp
 from ..dropout import Dropout
+from .base import TaylorModel
 from .inference import Device, layer_by_layer
 from .trimming import Trimmed, can_trim, count_seeds, first_rows
 
 
-class TaylorGCN(BasicGNN):
+class TaylorGCN(TaylorModel, BasicGNN):
     r"""A stack of Taylor layers that returns logits (Eq. 35 and 36).
 
     Args:

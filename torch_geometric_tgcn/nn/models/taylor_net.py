@@ -11,14 +11,14 @@ from ..computed import read_only
 from ..conv.taylor_prop import TaylorProp, pagerank_theta
 from ..dropout import Dropout
 from ..linear import SparseInputLinear, check_in_channels
-from .feature_scale import FeatureScale, State
+from .base import ScaledModel
+from .feature_scale import FeatureScale
 
 # Each filter's initial gain, and the scale of its steps. They were chosen on
 # validation nodes, for Adam at 0.01 with a weight decay of 5e-4.
 HIDDEN_GAIN, HIDDEN_STEP = 1.5, 1.5
 OUTPUT_GAIN, OUTPUT_STEP = 0.25, 0.15
 
-SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'K')
 USE_RAW_THETA = ("'theta' is computed as 'theta_start + theta_scale * "
                  "raw_theta', so a write would be lost. Write to 'raw_theta' "
                  "or 'theta_start'")
@@ -68,7 +68,7 @@ class LearnedFilter(TaylorProp):
         super().__setattr__(name, value)
 
 
-class TaylorNet(torch.nn.Module):
+class TaylorNet(ScaledModel):
     r"""A node classifier for graphs whose neighbours may or may not tend to
     share a class. It is an MLP with the general filter (Eq. 17) after each of
     its two layers, and returns logits:
@@ -159,7 +159,6 @@ class TaylorNet(torch.nn.Module):
         self.output_filter = LearnedFilter(
             OUTPUT_GAIN * pagerank_theta(K, teleport),
             OUTPUT_STEP * theta_scale, **kwargs)
-        self.register_load_state_dict_pre_hook(drop_foreign_columns)
 
     @property
     def num_hops(self) -> int:
@@ -181,22 +180,6 @@ class TaylorNet(torch.nn.Module):
         x = self.lin2(self.dropout(x))
         return self.output_filter(x, edge_index, edge_weight)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in SIZES and self.__dict__.get(name, value) != value:
-            raise AttributeError(f"'{name}' is fixed once the model is built."
-                                 f" Build a new model with it")
-        super().__setattr__(name, value)
-
     def __repr__(self) -> str:
         return (f'{self.__class__.__name__}({self.in_channels}, '
                 f'{self.hidden_channels}, {self.out_channels}, K={self.K})')
-
-
-def drop_foreign_columns(model: Any, saved: dict[str, Tensor], prefix: str,
-                         *_: Any) -> None:
-    """Without ``lin1``, the measures of other features stay behind too."""
-    centre = saved.get(f'{prefix}feature_scale.centre')
-    if (centre is None or centre.shape != model.feature_scale.centre.shape
-        ) and not any(key.startswith(f'{prefix}lin1.') for key in saved):
-        for name in State._fields:
-            saved.pop(f'{prefix}feature_scale.{name}', None)

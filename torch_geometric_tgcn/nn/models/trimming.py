@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.typing import Adj, OptTensor
 
 from ...compat import has_values, runs_bare
@@ -18,7 +19,6 @@ from ...operators import graph_operator
 from ...operators.unsorted import SMALL_EDGES
 from ...signals import along_nodes, working_dtype
 from ..conv import TaylorLayer
-from ..conv.formula import is_its_formula
 from .inference import is_node_wise
 
 ELEMENTWISE = {'celu', 'elu', 'gelu', 'hardswish', 'hardtanh', 'identity',
@@ -39,7 +39,7 @@ class Trimmed:
 
     ``rows`` says how many rows of each layer's output are still needed.
     """
-    def __init__(self, model: Any, num_seeds: int, x: Tensor, graph: Adj,
+    def __init__(self, model: BasicGNN, num_seeds: int, x: Tensor, graph: Adj,
                  edge_weight: OptTensor, n_id: OptTensor,
                  degree: OptTensor) -> None:
         self.convs, num_nodes = model.convs, x.size(-2)
@@ -88,7 +88,7 @@ def first_rows(x: Tensor, node_dim: int, count: int) -> Tensor:
     return x if count < 0 else x.narrow(node_dim, 0, count)
 
 
-def can_trim(model: Any, x: Tensor) -> bool:
+def can_trim(model: BasicGNN, x: Tensor) -> bool:
     """Whether the seeds' outputs can be had from the first rows alone."""
     # The cuts depend on the values of the edges. On an accelerator, reading
     # those back would cost a small sample more than it saves.
@@ -102,9 +102,9 @@ def can_trim(model: Any, x: Tensor) -> bool:
             and (model.act is None or _is_elementwise(model.act)))
 
 
-def _has_fixed_reach(conv: Any) -> bool:
+def _has_fixed_reach(conv: torch.nn.Module) -> bool:
     return (isinstance(conv, TaylorLayer) and runs_bare(conv)
-            and is_its_formula(conv) and is_built_in(conv.matrix)
+            and conv._is_its_formula() and is_built_in(conv.matrix)
             and not sparse_part(conv.matrix)[1] and not conv.gcnconv_loops
             and conv.node_dim == -2)
 
