@@ -29,10 +29,11 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch_geometric import seed_everything
 
-from torch_geometric_tgcn.kernels import gpu, sparse
-from torch_geometric_tgcn.kernels.operands import can_read
+from torch_geometric_tgcn import backends
+from torch_geometric_tgcn.backends import reference
+from torch_geometric_tgcn.backends import triton as gpu
+from torch_geometric_tgcn.backends.memory import can_read
 from torch_geometric_tgcn.nn import linear
-from torch_geometric_tgcn.operators import at_once
 
 DEVICE = 'pretend'
 COPIES = {'copy_', '_to_copy'}
@@ -46,6 +47,7 @@ READ_BACKS = {'_local_scalar_dense', 'equal', 'allclose', 'is_nonzero',
 FACTORIES = ['empty.memory_format', 'empty_strided', 'arange', 'arange.start',
              'arange.start_step', 'eye', 'eye.m', 'linspace', 'randperm']
 
+STREAM = SimpleNamespace(stream_id=0)  # A test may choose another.
 _state = SimpleNamespace(has_float64=True, logs=[], captured=None)
 
 
@@ -98,13 +100,12 @@ def as_cuda(triton=False):
     With ``triton``, its interpreter runs the programs of a GPU.
     """
     with (mock.patch.object(PretendTensor, 'is_cuda', True),
-          mock.patch.object(gpu, 'can_launch', lambda device: triton),
+          mock.patch.object(backends, 'can_launch', lambda device: triton),
           mock.patch.object(gpu.launcher, 'launch', _interpret),
           mock.patch.object(gpu, 'can_read', _can_read),
-          mock.patch.object(gpu.layers, 'can_read', _can_read),
-          mock.patch.object(at_once, 'can_read', _can_read),
-          mock.patch.object(linear, '_ORDINARY', (PretendTensor, )),
-          mock.patch.object(sparse, 'csr_tensor', _CheckedCsr),
+          mock.patch.object(linear, 'PLAIN_CLASSES', (PretendTensor, )),
+          mock.patch.object(reference, 'csr_tensor', _CheckedCsr),
+          mock.patch('torch.cuda.current_stream', lambda device: STREAM),
           mock.patch('torch.cuda.is_initialized', lambda: True),
           mock.patch('torch.cuda.is_current_stream_capturing',
                      lambda: _state.captured is not None)):
@@ -210,7 +211,7 @@ def _can_read(*tensors):
 
 
 def _interpret(name, grid, num_warps, tensors, counts, constants):
-    from torch_geometric_tgcn.kernels.gpu import programs
+    from torch_geometric_tgcn.backends.triton import programs
     for log in _state.logs:
         log.ops.append(name)
     given = _on_host([tensors[-1] if t is None else t for t in tensors])

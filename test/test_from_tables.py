@@ -81,7 +81,8 @@ def test_the_predictor_gets_every_edge_and_is_told_of_directions(read, column,
 
 
 def test_an_outlier_is_fitted_only_on_request(run):
-    nodes = 'id,size\n' + ''.join(f'{i:03},{i or 99999}\n' for i in range(40))
+    nodes = 'id,region,size\n' + ''.join(f'{i:03},north,{i or 99999}\n'
+                                         for i in range(40))
     with pytest.raises(SystemExit, match='99999 at node 0.*keep_outliers'):
         run('size', '--regression', nodes=nodes)
     run('size', '--regression', '--keep_outliers', nodes=nodes)

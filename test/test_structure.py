@@ -11,7 +11,7 @@ import torch_geometric_tgcn
 
 PACKAGE = Path(torch_geometric_tgcn.__file__).parent
 LEVELS = ['compat', 'threads', 'backend', 'draws', 'files', 'signals',
-          'series', 'kernels', 'matrices', 'operators', 'features', 'powers',
+          'series', 'backends', 'graph', 'matrices', 'features', 'powers',
           'transforms', 'nn', 'spectral', 'train', 'predict', 'graphgym']
 
 
@@ -25,7 +25,10 @@ FILES = {module_name(file): file for file in PACKAGE.rglob('*.py')}
 
 def imports(file):
     package = module_name(file.with_name('__init__.py'))
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    tree = ast.parse(file.read_bytes())
+    tree.body = [node for node in tree.body
+                 if not ast.unparse(node).startswith('if TYPE_CHECKING')]
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level > 0:
             base = importlib.util.resolve_name(
                 '.' * node.level + (node.module or ''), package)
@@ -44,9 +47,9 @@ def test_imports_point_one_way():
         assert max(used, default=0) <= own, name
 
 
-def test_private_names_of_torch_stand_in_compat_and_the_kernels():
+def test_private_names_of_torch_stand_in_compat():
     for name, file in FILES.items():
-        if name != 'root.compat' and not name.startswith('root.kernels'):
+        if name != 'root.compat':
             code = file.read_text(encoding='utf-8')
             assert not re.findall(r'\btorch[\w.]*\._[A-Za-z]\w*', code), name
 

@@ -3,7 +3,7 @@ call is run. A new release of either that breaks us is mended here.
 """
 import ctypes
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ Conversion = Callable[[Tensor], Tensor]
 # For an op that runs Python on every call, which a CUDA graph would skip.
 OP_OPTIONS: dict[str, Any] = dict(mutates_args=(),
                                   tags=(torch.Tag.cudagraph_unsafe, ))
+# The dot product of two gathered rows for each entry of compressed rows.
+bag_dots = torch.ops.aten._embedding_bag_per_sample_weights_backward
 
 
 def c_symbols() -> ctypes.CDLL:
@@ -91,15 +93,6 @@ def is_captured(tensor: Tensor) -> bool:
             and torch.cuda.is_current_stream_capturing())
 
 
-def must_repeat() -> bool:
-    """Whether the same call has to take the same steps when it comes again.
-
-    Activation checkpointing needs that, and works by hooks on saved tensors.
-    """
-    return (torch.are_deterministic_algorithms_enabled() or
-            bool(torch._C._autograd._top_saved_tensors_default_hooks(True)))
-
-
 @in_script(never)
 def has_values(tensor: Tensor) -> bool:
     """Whether Python can read the values now."""
@@ -128,6 +121,20 @@ def is_plain(x: Tensor) -> bool:
     """False for a batch of gradients, which cannot be written into place."""
     return not (torch._C._functorch.is_legacy_batchedtensor(x)
                 or torch._C._functorch.is_functorch_wrapped_tensor(x))
+
+
+def stamp(options: Hashable, owners: tuple[object, object],
+          tensors: Sequence[Tensor]) -> Hashable:
+    """Equal only for the same objects, with no edit through torch in between.
+
+    It is ``None`` for tensors of inference mode, which count no edits.
+    """
+    try:
+        return (options, *map(id, owners), getattr(owners[0], '_version', 0),
+                *[(t.data_ptr(), t._version, t.shape, t.stride(), t.dtype)
+                  for t in tensors])
+    except RuntimeError:
+        return None
 
 
 def is_in_backward() -> bool:
@@ -193,7 +200,7 @@ def has_message_hooks(layer: MessagePassing) -> bool:
         layer._propagate_forward_pre_hooks or layer._propagate_forward_hooks
         or layer._message_forward_pre_hooks or layer._message_forward_hooks
         or layer._aggregate_forward_pre_hooks
-        or layer._aggregate_forward_hooks)
+        or layer._aggregate_forward_hooks or has_fused_hooks(layer))
 
 
 def has_fused_hooks(layer: MessagePassing) -> bool:

@@ -17,7 +17,6 @@ T = TypeVar('T')
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 # Does the parts from `begin` to `end` of a job.
 Task = ctypes.CFUNCTYPE(None, _COUNT, _COUNT, _ADDRESS)
-SMALL_WORK = 2**17  # Multiplications: some ten microseconds.
 
 _TORCH = c_symbols()
 # Each sets the count for the calling thread alone. `torch.set_num_threads`
@@ -53,15 +52,6 @@ def exhaust(calls: Iterator[None], parts: int) -> None:
     """
     callback = ctypes.CFUNCTYPE(None)(partial(list, calls))
     share(ctypes.cast(callback, Task), parts, None)
-
-
-def is_small(operations: int) -> bool:
-    return operations < SMALL_WORK and torch.get_num_threads() > 1
-
-
-def run(operations: int, op: Callable[..., T], *args: Any) -> T:
-    """Calls an op of torch, on one thread if it has little to do."""
-    return run_alone(op, *args) if is_small(operations) else op(*args)
 
 
 def run_alone(op: Callable[..., T], *args: Any) -> T:

@@ -12,7 +12,7 @@ from torch import Tensor
 from common import datasets, timing
 from common.cli import UsageError
 from torch_geometric_tgcn import backend
-from torch_geometric_tgcn.kernels import gpu
+from torch_geometric_tgcn.backends.triton import can_launch
 
 from .dgl_peer import DglProcess
 
@@ -85,7 +85,7 @@ class Bench:
     def has_kernels(self) -> bool:
         """Whether Numba's can run on this device, or Triton's."""
         return (backend.has_fused() if self.on_cpu else
-                gpu.can_launch(torch.empty(0, device=self.device).device))
+                can_launch(torch.empty(0, device=self.device).device))
 
     def graph(self, name: str) -> tuple[Tensor, int]:
         if name == 'generated':

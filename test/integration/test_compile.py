@@ -15,8 +15,8 @@ from reference import (
     random_graph,
 )
 from torch_geometric_tgcn import TaylorGCN
-from torch_geometric_tgcn.kernels.csr import Csr
-from torch_geometric_tgcn.operators import handles
+from torch_geometric_tgcn.graph import cache
+from torch_geometric_tgcn.graph.prepared import PreparedGraph
 from torch_geometric_tgcn.transforms import PageRankMatrix
 
 
@@ -52,7 +52,7 @@ def test_one_program_serves_graphs_of_all_sizes(kind, learned):
                                       **extra), layer(*inputs, **extra),
                               [x, *layer.parameters(), *[weight] * learned])
     assert backend.frame_count == 1
-    assert 'torch_geometric_tgcn.product' in backend.graphs[0].code
+    assert 'torch_geometric_tgcn.spmm' in backend.graphs[0].code
 
 
 @pytest.mark.skipif(not shutil.which('g++'), reason='needs a C++ compiler')
@@ -117,7 +117,8 @@ def test_two_graphs_before_one_backward_pass():
                           sum(expected(layer, *graph) for graph in graphs),
                           [*layer.parameters()])
     gc.collect()
-    assert not any(isinstance(held, Csr) for held in handles._OBJECTS.values())
+    assert not any(isinstance(held, PreparedGraph)
+                   for held in cache._OBJECTS.values())
 
 
 def test_hooks_and_sparse_inputs_with_graph_breaks():

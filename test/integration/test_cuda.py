@@ -28,8 +28,8 @@ from torch_geometric_tgcn import (
     TaylorProp,
     backend,
 )
-from torch_geometric_tgcn.kernels import gpu
-from torch_geometric_tgcn.operators import build
+from torch_geometric_tgcn.backends import triton
+from torch_geometric_tgcn.matrices import prepare
 from torch_geometric_tgcn.spectral import chebyshev_filter, heat, taylor_filter
 from torch_geometric_tgcn.transforms import Powers
 
@@ -43,10 +43,10 @@ def size(request, monkeypatch):
     and without Triton."""
     monkeypatch.setattr(backend, 'use_fused', 'plain' not in request.param)
     if 'large' in request.param:
-        monkeypatch.setattr(build, 'BATCH_EDGES', 0)
-        monkeypatch.setattr(gpu, 'SORT_WORK', -1)
-        monkeypatch.setattr(gpu, 'EARLY_PRODUCTS', 0)
-        monkeypatch.setattr(gpu.layers, 'MAX_WORK', 0)
+        monkeypatch.setattr(prepare, 'MAX_UNSORTED_EDGES', 0)
+        monkeypatch.setattr(triton, 'SORT_WORK', -1)
+        monkeypatch.setattr(triton, 'EARLY_PRODUCTS', 0)
+        monkeypatch.setattr(triton, 'MAX_LAYER_WORK', 0)
 
 
 def count_stalls(layer, *inputs):
@@ -114,7 +114,7 @@ def test_bad_input_leaves_the_context_alive(normalize):
     assert layer(x, edge_index, weight).isfinite().all()
 
 
-@pytest.mark.parametrize('num_edges', [200, build.BATCH_EDGES + 1])
+@pytest.mark.parametrize('num_edges', [200, prepare.MAX_UNSORTED_EDGES + 1])
 def test_a_cuda_graph_follows_edits_and_outlives_the_cache(kind, num_edges):
     layer = make_layer(kind, num_nodes=500).cuda()
     inputs = [t.cuda() for t in random_graph(500, num_edges)]

@@ -8,6 +8,7 @@ from torch_geometric.utils import from_scipy_sparse_matrix
 
 from reference import assert_near, dense_matrix, undirected_graph
 from torch_geometric_tgcn import TaylorProp, spectral
+from torch_geometric_tgcn.backends import backend_for
 from torch_geometric_tgcn.spectral import (
     FourierBasis,
     chebyshev_filter,
@@ -71,7 +72,6 @@ def test_converges_to_the_matrix_exponential(expand, matrix, num_nodes):
 
 @pytest.mark.parametrize('expand', EXPANSIONS)
 def test_banks_shapes_and_gradients(expand, monkeypatch):
-    from torch_geometric_tgcn.kernels import sparse
     x, edge_index, _ = undirected_graph()
     bank = spectral.wavelets([0.5, 1, 3])
     basis = FourierBasis(edge_index, None, 30, matrix='normalized_laplacian')
@@ -84,9 +84,10 @@ def test_banks_shapes_and_gradients(expand, monkeypatch):
         lambda x: expand(x, edge_index, bank, 12), x[:, 0].requires_grad_(),
         fast_mode=True)
 
-    calls, multiply = [], sparse.multiply
-    monkeypatch.setattr(sparse, 'multiply',
-                        lambda *args: calls.append(1) or multiply(*args))
+    calls, kind = [], type(backend_for(x))
+    monkeypatch.setattr(
+        kind, 'spmm',
+        lambda *args, spmm=kind.spmm: calls.append(1) or spmm(*args))
     expand(x, edge_index, bank, 25)
     assert len(calls) == 25
 

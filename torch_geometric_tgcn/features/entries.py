@@ -9,10 +9,10 @@ from torch_geometric.index import ptr2index
 from torch_geometric.typing import OptTensor
 
 from .. import draws
+from ..backends.csr import Csr, csr_tensor
 from ..compat import is_eager
-from ..kernels.csr import Csr, make_pattern
-from ..kernels.sparse import csr_tensor
-from ..operators.products import filled, product
+from ..graph.autograd import Sparse, spmm
+from ..graph.prepared import PreparedGraph
 from ..signals import working_dtype
 
 
@@ -49,12 +49,12 @@ def with_values(x: Tensor, values: Tensor) -> Tensor:
                                    is_coalesced=True, check_invariants=False)
 
 
-def sparse_linear(pattern: Csr, values: Tensor, weight: Tensor,
+def sparse_linear(pattern: PreparedGraph, values: Tensor, weight: Tensor,
                   bias: OptTensor) -> Tensor:
     """``linear`` of the matrix that has these values in these places."""
     dtype = working_dtype(weight)
-    return product(filled(pattern, values.to(dtype)), weight.t().to(dtype),
-                   None, bias).to(weight.dtype)
+    return spmm(Sparse.filled(pattern, values.to(dtype)), weight.t().to(dtype),
+                None, bias).to(weight.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,12 @@ class Entries:
 
     Nothing writes to its tensors, so that many matrices can share them.
     """
-    pattern: Csr
+    pattern: PreparedGraph
     values: Tensor
+
+    @property
+    def csr(self) -> Csr:
+        return self.pattern.csr
 
     def __deepcopy__(self, memo: object) -> 'Entries':
         return self
@@ -73,41 +77,42 @@ class Entries:
     def of_rows(rowptr: Tensor, col: Tensor, values: Tensor,
                 width: int) -> 'Entries':
         row = ptr2index(rowptr, output_size=len(col))
-        return Entries(make_pattern(row, col, (len(rowptr) - 1, width)),
-                       values)
+        return Entries(
+            PreparedGraph.pattern_of(row, col, (len(rowptr) - 1, width)),
+            values)
 
     @staticmethod
     def stacked(parts: Sequence['Entries']) -> 'Entries':
-        counts = torch.cat([part.pattern.rowptr.diff() for part in parts])
+        counts = torch.cat([part.csr.rowptr.diff() for part in parts])
         return Entries.of_rows(
-            _pointers(counts), torch.cat([part.pattern.col for part in parts]),
+            _pointers(counts), torch.cat([part.csr.col for part in parts]),
             torch.cat([part.values for part in parts]),
             parts[0].pattern.shape[1])
 
     def select(self, pick: Callable[[Tensor], Tensor]) -> 'Entries':
         """The rows that ``pick`` takes from a vector with one value each."""
-        rowptr = self.pattern.rowptr
+        rowptr = self.csr.rowptr
         starts = pick(rowptr[:-1])
         counts = pick(rowptr[1:]) - starts
         rowptr = _pointers(counts)
         places = (starts - rowptr[:-1]).repeat_interleave(counts)
         places += torch.arange(len(places), device=places.device)
-        return Entries.of_rows(rowptr, self.pattern.col[places],
+        return Entries.of_rows(rowptr, self.csr.col[places],
                                self.values[places], self.pattern.shape[1])
 
     def to(self, device: torch.device, dtype: torch.dtype) -> 'Entries':
         # Autograd cannot save values that were made in inference mode.
         values = self.values.to(device, dtype, copy=self.values.is_inference())
-        pattern = self.pattern
+        pattern, csr = self.pattern, self.csr
         if values.device == self.values.device:
             return Entries(pattern, values)
-        return Entries.of_rows(pattern.rowptr.to(device),
-                               pattern.col.to(device), values,
+        return Entries.of_rows(csr.rowptr.to(device),
+                               csr.col.to(device), values,
                                pattern.shape[1])
 
     def dense(self) -> Tensor:
         out = self.values.new_zeros(self.pattern.shape)
-        return out.index_put_((self.pattern.rows(), self.pattern.col),
+        return out.index_put_((self.csr.row(), self.csr.col),
                               self.values)
 
 

@@ -22,7 +22,7 @@ from torch.utils.data import get_worker_info
 from torch_geometric.typing import OptTensor
 
 from .. import compat
-from ..kernels.sparse import csr_tensor
+from ..backends.csr import csr_tensor
 from .entries import Entries
 
 DEVICES = ('cpu', 'cuda')
@@ -120,9 +120,8 @@ class FeatureTensor(Tensor):
         entries = entries_of(self)
         if entries is None or _attributes(self):
             return _twin(self, read_dense(self)).__reduce_ex__(protocol)
-        pattern = entries.pattern
-        return from_rows, (pattern.rowptr, pattern.col, entries.values,
-                           pattern.shape[1])
+        return from_rows, (entries.csr.rowptr, entries.csr.col, entries.values,
+                           entries.pattern.shape[1])
 
     def __copy__(self) -> Tensor:
         return _twin(self, FeatureTensor(self.memory, self, self.device))
@@ -142,9 +141,8 @@ def sparse_layout(x: FeatureTensor) -> Tensor:
     if (not compat.is_eager() or torch.is_autocast_enabled(x.device.type)
             or (entries := entries_of(x)) is None):
         return x
-    pattern = entries.pattern
-    return csr_tensor(pattern.rowptr.long(), pattern.col.long(),
-                      entries.values, pattern.shape)
+    return csr_tensor(entries.csr.rowptr.long(), entries.csr.col.long(),
+                      entries.values, entries.pattern.shape)
 
 
 def from_rows(rowptr: Tensor, col: Tensor, values: Tensor,

@@ -1,26 +1,15 @@
 """Checks of counts, and of a graph's values."""
 import math
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
-from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.typing import OptTensor
 
-from ..compat import (
-    OP_OPTIONS,
-    has_values,
-    in_script,
-    is_compiled,
-    is_eager,
-    nothing,
-    unless_traced,
-)
-from .facts import Facts
-from .formats import fill_weights, oriented, to_edges
-from .host import value_ranges
+from ..compat import in_script, nothing
 
+# Copying this many values should take no longer than launching a reduction.
+MAX_COPIED = 2**15
 MAX_IMPLIED_ISOLATED_NODES = 10**6
 # Between this and its inverse, weights keep sums and quotients within float32.
 MAX_MODERATE_WEIGHT = 1e12
@@ -71,87 +60,52 @@ def is_finite(*values: Tensor) -> bool:
 
 
 def check_graph(edge_index: Tensor, edge_weight: OptTensor,
-                num_nodes: int) -> Facts:
-    """Checks all values with one read-back, and tells what that showed."""
+                num_nodes: int) -> bool:
+    """Checks all values with one read-back.
+
+    Returns whether the weights are moderate: positive, and of a size at which
+    no built-in matrix can overflow.
+    """
     if edge_weight is None:
         check_indices(edge_index, num_nodes)
-        return 'ones', 'moderate'
+        return True
     indices, (lowest, highest) = value_ranges(edge_index, edge_weight)
     _check_range(*indices, num_nodes, 'edge_index')
     if not (lowest > -math.inf and highest < math.inf):
         raise ValueError(
             f"'edge_weight' holds a value that is not finite in "
             f"{edge_weight.dtype}. Remove or replace its NaN and inf entries")
-    if lowest >= 1 / MAX_MODERATE_WEIGHT and highest <= MAX_MODERATE_WEIGHT:
-        return ('moderate', )
-    return ()
+    return lowest >= 1 / MAX_MODERATE_WEIGHT and highest <= MAX_MODERATE_WEIGHT
 
 
-def read_graph(graph: Adj, edge_weight: OptTensor, num_nodes: int,
-               dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The checked edges and weights of a graph in any format."""
-    return checked_graph(*to_edges(graph, edge_weight, num_nodes), num_nodes,
-                         dtype)[:2]
+def value_ranges(*tensors: Tensor) -> list[tuple[float, float]]:
+    """The lowest and highest value of each, through a single read-back."""
+    values = [t.detach() if t.requires_grad else t for t in tensors]
+    if not values[0].is_cpu:  # Each read-back stalls the device's queue.
+        values = _to_host([t if t.numel() <= MAX_COPIED else
+                           torch.stack(t.aminmax()) for t in values])
+    return list(map(_range, values))
 
 
-def checked_graph(edge_index: Tensor, edge_weight: OptTensor, num_nodes: int,
-                  dtype: torch.dtype, flow: str = 'source_to_target',
-                  for_kernels: bool = False) -> tuple[Tensor, Tensor, Facts]:
-    """Returns int64 edges from source to target, weights, and their facts.
-
-    A recorded program checks no values. Edges ``for_kernels`` are always
-    checked, as those do not mind their bounds.
-    """
-    if for_kernels and edge_weight is None:  # One 1 stands for all.
-        weight = edge_index.new_ones(1, dtype=dtype).expand(edge_index.size(1))
-    else:
-        weight = fill_weights(edge_index, edge_weight, dtype)
-    given = None if edge_weight is None else weight
-    facts: Facts = ()
-    if for_kernels or has_values(edge_index):
-        facts = check_graph(edge_index, given, num_nodes)
-    elif is_compiled():
-        edge_index = _checked_copy(
-            edge_index, None if given is None else given.detach(), num_nodes)
-    elif given is None and is_eager():
-        facts = ('ones', 'moderate')
-    return oriented(edge_index.long(), flow), weight, facts
+def _to_host(tensors: list[Tensor]) -> list[Tensor]:
+    if len(tensors) == 1:
+        return [tensors[0].cpu()]
+    # As bytes, since no dtype holds both large indices and weights.
+    parts = torch.cat([_as_bytes(tensor) for tensor in tensors]).cpu().split(
+        [tensor.nbytes for tensor in tensors])
+    return [part.clone().view(tensor.dtype)
+            for part, tensor in zip(parts, tensors, strict=True)]
 
 
-def checked_entries(matrix: Any, edge_index: Tensor, edge_weight: Tensor,
-                    num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns ``matrix.weights`` of checked edges, in their weights' dtype."""
-    name, dtype = type(matrix).__name__, edge_weight.dtype
-    edges, value, diagonal = matrix.weights(edge_index, edge_weight, num_nodes)
-    _check_entry_shapes(name, edges, value, diagonal, num_nodes)
-    value, diagonal = value.to(dtype), diagonal.to(dtype)
-    if has_values(edges):
-        if edges is not edge_index:
-            check_indices(edges, num_nodes)
-        if not is_finite(value, diagonal):
-            raise ValueError(f"{name} has entries that are not finite on this"
-                             f" graph. Rescale the edge weights")
-    return edges, value, diagonal
+def _range(values: Tensor) -> tuple[float, float]:
+    if values.numel() == 0:
+        return math.inf, -math.inf
+    lowest, highest = values.aminmax()
+    return lowest.item(), highest.item()
 
 
-@custom_op('torch_geometric_tgcn::checked_copy', **OP_OPTIONS)
-def _checked_copy(edge_index: Tensor, edge_weight: OptTensor,
-                  num_nodes: int) -> Tensor:
-    """Whatever uses the copy runs after the checks."""
-    check_graph(edge_index, edge_weight, num_nodes)
-    return edge_index.clone(memory_format=torch.contiguous_format)
-
-
-_checked_copy.register_fake(lambda edges, *_: edges.new_empty(edges.shape))
-
-
-@unless_traced
-def _check_entry_shapes(name: str, edges: Tensor, value: Tensor,
-                        diagonal: Tensor, num_nodes: int) -> None:
-    if not (isinstance(value, Tensor) and isinstance(diagonal, Tensor)
-            and edges.dim() == 2 and edges.size(0) == 2
-            and value.shape == (edges.size(1), )
-            and diagonal.shape == (num_nodes, )):
-        raise ValueError(
-            f"'{name}.weights' must return tensors of the shapes [2, E], [E] "
-            f"and [{num_nodes}]: the edges, their weights and the diagonal")
+def _as_bytes(tensor: Tensor) -> Tensor:
+    flat = tensor.resolve_neg().flatten()
+    if flat.stride(0) != 1:  # `contiguous` keeps the stride of one value.
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8)

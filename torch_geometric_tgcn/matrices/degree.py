@@ -1,14 +1,14 @@
-"""Row sums, and their inverses with the inverse of zero taken as zero."""
+"""The degrees of nodes. The inverse of the degree 0 is taken as 0."""
+import math
+
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
-from ..compat import has_values, in_script, is_eager, never, require
-from ..kernels.compression import HUB_ENTRIES
+from ..backends.csr import HUB_ENTRIES, for_long_sums
+from ..compat import in_script, is_eager, never, require, unless_traced
 from ..signals import working_dtype
-from .facts import is_known
 from .formats import fill_weights, oriented, to_edges
-from .host import value_ranges
 
 
 def graph_degrees(x: Tensor, node_dim: int, graph: Adj, edge_weight: OptTensor,
@@ -32,64 +32,57 @@ def node_sums(node: Tensor, value: Tensor, num_nodes: int) -> Tensor:
 
 
 def add_to_nodes(start: Tensor, node: Tensor, value: Tensor) -> Tensor:
-    if _sums_well(value):
+    if _are_few(value):
         return start.scatter_add(0, node, value)
     return for_long_sums(start).scatter_add(
         0, node, for_long_sums(value)).to(value.dtype)
 
 
 @in_script(never)
-def _sums_well(value: Tensor) -> bool:
-    """Whether the terms are few, or are ones that float32 can count."""
-    limit = 2**24 - 3 if is_known('ones') else HUB_ENTRIES
-    return is_eager() and value.numel() <= limit
-
-
-def for_long_sums(values: Tensor) -> Tensor:
-    """In float64 where the device has it: float32 stops counting at 2^24."""
-    if values.dtype == torch.float32 and (values.is_cpu or values.is_cuda):
-        return values.double()
-    return values
+def _are_few(value: Tensor) -> bool:
+    return is_eager() and value.numel() <= HUB_ENTRIES
 
 
 def inverse(degree: Tensor) -> Tensor:
-    if not is_known('moderate'):
-        require(degree.abs() != float('inf'),
-                "A node's degree overflows. Scale the edge weights down")
-    return _zero_as_infinite(degree).reciprocal()
+    return _invertible(degree).reciprocal()
 
 
-def inverse_sqrt(degree: Tensor, has_loops: bool = False) -> Tensor:
-    """With ``has_loops``, every node has a self loop."""
-    if _is_surely_positive(degree, has_loops):
-        return degree.rsqrt()
-    if not is_known('moderate'):
-        require(
-            (degree >= 0) & (degree != float('inf')),
-            "A node's degree is negative or overflows, so it has no square "
-            "root. Use non-negative, moderate edge weights, or the matrix "
-            "'adjacency', 'laplacian' or 'random_walk'")
-    return _zero_as_infinite(degree).rsqrt()
+def inverse_sqrt(degree: Tensor) -> Tensor:
+    return _invertible(degree).rsqrt()
+
+
+def _invertible(degree: Tensor) -> Tensor:
+    """Makes 0 infinite, and an overflow NaN, which a later check finds."""
+    # Masking the inverse instead would make its gradient NaN.
+    return degree.nan_to_num(math.nan, math.nan,
+                             math.nan).masked_fill(degree == 0, math.inf)
 
 
 def scale_both_ends(source: Tensor, target: Tensor, edge_weight: Tensor,
                     scale: Tensor) -> Tensor:
     # The scales multiply first, so that a symmetric A stays so to the bit.
-    both = scale.index_select(0, source) * scale.index_select(0, target)
-    return both if is_known('ones') else edge_weight * both
+    return edge_weight * (scale.index_select(0, source) *
+                          scale.index_select(0, target))
 
 
-@in_script(never)
-def _is_surely_positive(degree: Tensor, has_loops: bool) -> bool:
-    """Spares small graphs the masks, where that needs no read-back."""
-    if is_known('moderate'):
-        return has_loops
-    if not (degree.is_cpu and has_values(degree)):
-        return False
-    lowest, highest = value_ranges(degree)[0]
-    return lowest > 0 and highest < float('inf')
+def given_degree(degree: OptTensor) -> Tensor:
+    if degree is None:
+        raise ValueError(
+            "With 'normalize=False' the edge weights do not tell the degrees. "
+            "Pass 'degree=data.degree', which the matrix transforms store")
+    return degree
 
 
-def _zero_as_infinite(degree: Tensor) -> Tensor:
-    # Masking the inverse instead would make its gradient NaN.
-    return degree.masked_fill(degree == 0, float('inf'))
+@unless_traced
+def check_degree(degree: Tensor, num_nodes: int) -> None:
+    if degree.dim() != 1 or degree.size(0) != num_nodes:
+        raise ValueError(f"'degree' must hold one value for each of the "
+                         f"{num_nodes} nodes of 'x'")
+    require(degree.isfinite(), "'degree' must be finite")
+
+
+def log_degree(degree: Tensor) -> Tensor:
+    """``log(1 + degree)``, mirrored for the degrees of signed graphs."""
+    # `abs` and `clamp` would have no slope at 0.
+    sign = 1 - 2 * (degree < 0).to(degree.dtype)
+    return sign * (sign * degree).log1p()

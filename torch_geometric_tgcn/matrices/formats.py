@@ -6,8 +6,10 @@ from torch_geometric.index import ptr2index
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor
 
-from ..compat import in_script, nothing, unless_traced
+from ..compat import in_script, nothing
 from ..signals import check_signal
+
+SPARSE_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
 def edges_for(x: Tensor, node_dim: int, graph: Adj,
@@ -15,10 +17,40 @@ def edges_for(x: Tensor, node_dim: int, graph: Adj,
     """As :func:`to_edges`, for the graph of the features ``x``."""
     check_signal(x, node_dim)
     edge_index, edge_weight = to_edges(graph, edge_weight, x.size(node_dim))
-    if edge_index.device != x.device:
-        raise ValueError("'x' and the graph are on different devices. Move "
-                         "them to one")
+    check_device(x, edge_index)
     return edge_index, edge_weight
+
+
+def stored_tensors(x: Tensor, graph: Adj, edge_weight: OptTensor,
+                   num_nodes: int) -> list[Tensor]:
+    """The dense tensors that hold the graph of ``x``, with any weights last.
+
+    It checks types and shapes, and converts nothing.
+    """
+    tensors: list[Tensor]
+    if isinstance(graph, SparseTensor):
+        _check_sparse([graph.size(0), graph.size(1)], edge_weight, num_nodes)
+        tensors = [part for part in graph.csr() if part is not None]
+    elif isinstance(graph, Tensor) and graph.layout in SPARSE_LAYOUTS:
+        _check_sparse(list(graph.shape), edge_weight, num_nodes)
+        tensors = sparse_tensors(graph)
+    else:
+        if type(graph) is not Tensor:
+            graph = to_edges(graph, None, num_nodes)[0]
+        _check_shapes(graph, edge_weight)
+        tensors = [graph] if edge_weight is None else [graph, edge_weight]
+    check_device(x, tensors[0])
+    return tensors
+
+
+def sparse_tensors(matrix: Tensor) -> list[Tensor]:
+    """The indices and the values that a sparse torch matrix stores."""
+    if matrix.layout == torch.sparse_csr:
+        return [matrix.crow_indices(), matrix.col_indices(), matrix.values()]
+    if matrix.layout == torch.sparse_csc:
+        return [matrix.ccol_indices(), matrix.row_indices(), matrix.values()]
+    matrix = matrix.coalesce()
+    return [matrix.indices(), matrix.values()]
 
 
 def to_edges(graph: Adj, edge_weight: OptTensor,
@@ -28,17 +60,14 @@ def to_edges(graph: Adj, edge_weight: OptTensor,
     It checks types and shapes, and reads no value.
     """
     if isinstance(graph, SparseTensor):
-        _check_sparse(graph.size(0), graph.size(1), edge_weight, num_nodes)
+        _check_sparse([graph.size(0), graph.size(1)], edge_weight, num_nodes)
         target, source, edge_weight = graph.coo()
         edge_index = torch.stack([source, target])
     elif not isinstance(graph, Tensor):
         raise TypeError("'edge_index' must be a tensor of shape [2, E] or a "
                         "sparse matrix. Convert it with 'torch.as_tensor'")
     elif is_torch_sparse_tensor(graph):
-        if graph.dim() != 2:
-            raise ValueError(f"A sparse 'adj_t' must have 2 dimensions (got "
-                             f"{graph.dim()}). Pass one [N, N] matrix")
-        _check_sparse(graph.size(0), graph.size(1), edge_weight, num_nodes)
+        _check_sparse(list(graph.shape), edge_weight, num_nodes)
         target, source, edge_weight = sparse_entries(graph)
         # `torch.compile` fails on a view of a sparse tensor.
         edge_weight = edge_weight.clone()
@@ -46,7 +75,8 @@ def to_edges(graph: Adj, edge_weight: OptTensor,
     else:
         edge_index = _unwrap(graph)
 
-    _check_shapes(edge_index, edge_weight)
+    if not torch.jit.is_tracing():  # A trace would fix the shapes.
+        _check_shapes(edge_index, edge_weight)
     if edge_weight is not None:
         edge_weight = edge_weight.flatten()
     return edge_index, edge_weight
@@ -54,14 +84,12 @@ def to_edges(graph: Adj, edge_weight: OptTensor,
 
 def sparse_entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the rows, columns and values of a sparse torch matrix."""
+    parts = sparse_tensors(matrix)
     if matrix.layout == torch.sparse_csr:
-        return (ptr2index(matrix.crow_indices()), matrix.col_indices(),
-                matrix.values())
+        return ptr2index(parts[0]), parts[1], parts[2]
     if matrix.layout == torch.sparse_csc:
-        return (matrix.row_indices(), ptr2index(matrix.ccol_indices()),
-                matrix.values())
-    matrix = matrix.coalesce()
-    return matrix.indices()[0], matrix.indices()[1], matrix.values()
+        return parts[1], ptr2index(parts[0]), parts[2]
+    return parts[0][0], parts[0][1], parts[1]
 
 
 def oriented(edge_index: Tensor, flow: str) -> Tensor:
@@ -75,7 +103,12 @@ def fill_weights(edge_index: Tensor, edge_weight: OptTensor,
     return edge_weight.to(dtype)
 
 
-@unless_traced
+def check_device(x: Tensor, index: Tensor) -> None:
+    if index.device != x.device:
+        raise ValueError("'x' and the graph are on different devices. Move "
+                         "them to one")
+
+
 @in_script(nothing)
 def _check_shapes(edge_index: Tensor, edge_weight: OptTensor) -> None:
     if edge_index.layout != torch.strided:
@@ -109,14 +142,17 @@ def _check_shapes(edge_index: Tensor, edge_weight: OptTensor) -> None:
             f"'{edge_index.device}'. Move them to one device")
 
 
-def _check_sparse(num_rows: int, num_cols: int, edge_weight: OptTensor,
+def _check_sparse(shape: list[int], edge_weight: OptTensor,
                   num_nodes: int) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"A sparse 'adj_t' must have 2 dimensions (got "
+                         f"{len(shape)}). Pass one [N, N] matrix")
     if edge_weight is not None:
         raise ValueError("'edge_weight' was given beside a sparse matrix. "
                          "Store the weights as the matrix's values")
-    if num_rows != num_nodes or num_cols != num_nodes:
+    if shape[0] != num_nodes or shape[1] != num_nodes:
         raise ValueError(
-            f"The sparse matrix has the shape [{num_rows}, {num_cols}], but "
+            f"The sparse matrix has the shape [{shape[0]}, {shape[1]}], but "
             f"there are {num_nodes} nodes. Pass a square matrix of that size:"
             f" bipartite graphs are not supported")
 

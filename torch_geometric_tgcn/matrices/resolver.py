@@ -1,15 +1,26 @@
-"""Turns a layer's options into one matrix."""
+"""From a layer's options to one matrix, and from a matrix to its name."""
 import copy
 from collections.abc import Callable
+from functools import partial
+from inspect import ismethod
 
-from .adjacency import AdjacencyMatrix
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
 from .base import RepresentingMatrix
-from .gcn import GCNMatrix
-from .laplacian import LaplacianMatrix
-from .neighbor import NeighborMatrix
+from .builtin import (
+    AdjacencyMatrix,
+    GCNMatrix,
+    LaplacianMatrix,
+    NeighborMatrix,
+    RandomWalkMatrix,
+)
 from .pagerank import PageRankMatrix, WalkMatrix
-from .random_walk import RandomWalkMatrix
 
+# Stands for an option whose name does not tell its value.
+UNNAMED = '<unnamed>'
 _FACTORIES: dict[str, Callable[[], RepresentingMatrix]] = {
     'gcn': GCNMatrix,
     'adjacency': AdjacencyMatrix,
@@ -25,7 +36,7 @@ _BUILT_IN = (GCNMatrix, AdjacencyMatrix, RandomWalkMatrix, PageRankMatrix,
 MATRIX_NAMES = tuple(_FACTORIES)
 
 
-def is_built_in(matrix: RepresentingMatrix) -> bool:
+def is_built_in(matrix: torch.nn.Module) -> bool:
     """Whether the matrix depends on the graph and its ``repr`` alone.
 
     The cache then knows it by that ``repr``, which has to show every option.
@@ -82,3 +93,40 @@ def with_loops(matrix: RepresentingMatrix, improved: bool,
         raise ValueError(f"'add_self_loops=False' would be ignored: {matrix} "
                          f"decides on its own self loops. Drop the option")
     return matrix
+
+
+def matrix_name(matrix: torch.nn.Module) -> str:
+    """Equal for equal matrices. Files hold it, so it must not change."""
+    if is_built_in(matrix):
+        return repr(matrix)
+    # The `repr` of a user's matrix need not show its options.
+    options = {
+        **{key: value for key, value in vars(matrix).items()
+           if key not in vars(torch.nn.Module())},
+        **dict(matrix.named_children()),
+        **dict(matrix.named_buffers(recurse=False)),
+        **dict(matrix.named_parameters(recurse=False)),
+    }
+    listed = ', '.join(f'{key}={_value_name(options[key])}'
+                       for key in sorted(options))
+    return f'{type(matrix).__name__}({listed})'
+
+
+def _value_name(value: object) -> str:
+    if isinstance(value, torch.nn.Module):
+        return matrix_name(value)
+    if isinstance(value, Tensor):
+        value = value.detach().to('cpu', torch.float64).numpy()
+    if isinstance(value, np.ndarray):
+        return f'tensor:{xxhash.xxh3_64_hexdigest(value.tobytes())}'
+    if isinstance(value, partial):
+        value = (value.func, value.args, value.keywords)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value_name, value))}]"
+    if isinstance(value, str):
+        return repr(value)
+    name = getattr(value, '__qualname__', repr(value))
+    # A lambda, a closure and a plain object all have a '<' there.
+    return UNNAMED if '<' in name or ismethod(value) else name

@@ -1,4 +1,6 @@
 """Writes a representing matrix into a ``Data`` object, and reads it back."""
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 from torch_geometric import nn
@@ -7,15 +9,19 @@ from torch_geometric.typing import Adj, OptTensor
 
 from ..compat import forget_slices
 from ..signals import working_dtype
-from .checks import checked_entries, implied_num_nodes, read_graph
+from .checks import implied_num_nodes
 from .degree import row_sums
+from .entries import checked_entries, read_graph
+
+if TYPE_CHECKING:
+    from .base import RepresentingMatrix
 
 # PyG's layers that normalise the graph with no option to say so.
 ALWAYS_NORMALIZE = (nn.ARMAConv, nn.ChebConv, nn.MixHopConv, nn.SGConv,
                     nn.SSGConv)
 
 
-def write_matrix(data: Data, matrix: torch.nn.Module) -> Data:
+def write_matrix(data: Data, matrix: 'RepresentingMatrix') -> Data:
     name = type(matrix).__name__
     if not isinstance(data, Data):
         raise TypeError(f"{name} transforms a 'Data' object (got "

@@ -13,9 +13,9 @@ from torch_geometric.data import Data
 from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.checks import check_count, check_indices, is_finite
 from ..matrices.degree import graph_degrees
-from ..matrices.naming import matrix_name
+from ..matrices.prepare import graph_operator
+from ..matrices.resolver import matrix_name
 from ..matrices.writer import graph_of, holds_matrix, second_normalisation
-from ..operators import graph_operator
 from ..signals import widen, working_dtype
 from . import storage
 

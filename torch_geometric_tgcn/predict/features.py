@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from ..backends.csr import csr_tensor
 from ..features import FeatureTensor, sparse_layout, with_values
-from ..kernels.sparse import csr_tensor
 from ..nn.dropout import column_counts
 from ..nn.models import feature_columns as columns
 from ..signals import has_sparse_layout, working_dtype

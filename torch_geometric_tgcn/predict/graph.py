@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import OptTensor
 
-from ..matrices.checks import implied_num_nodes, read_graph
+from ..matrices.checks import implied_num_nodes
+from ..matrices.entries import read_graph
 from ..matrices.writer import holds_matrix, stored_graph
 
 # PyG's own names for labels, splits and bookkeeping.

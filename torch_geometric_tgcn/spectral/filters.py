@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from .. import series
-from ..kernels.csr import Csr
+from ..graph.operators import OnColumns, Operator, PageRank, SparseOperator
 from ..matrices import (
     RepresentingMatrix,
     is_built_in,
@@ -12,9 +12,7 @@ from ..matrices import (
     sparse_part,
 )
 from ..matrices.formats import to_edges
-from ..operators import Operator, graph_operator
-from ..operators.pagerank import PageRank
-from ..operators.rows import CompressedRows, OnColumns
+from ..matrices.prepare import graph_operator
 from ..series import Interval, Kernel
 from .matrix import GraphMatrix
 from .precision import matrix_with_float64, read_in_float64, with_float64
@@ -148,10 +146,10 @@ class _Graph:
 def _is_surely_undirected(P: Operator) -> bool:
     while isinstance(P, OnColumns | PageRank):
         P = P.base
-    rows = P.matrix.rows if isinstance(P, CompressedRows) else None
+    graph = P.constant if isinstance(P, SparseOperator) else None
     # A zero degree can erase the edges that make a graph directed.
-    return (isinstance(rows, Csr) and rows.is_symmetric()
-            and bool(rows.value.all()))
+    return (graph is not None and graph.is_symmetric()
+            and bool(graph.csr.value.all()))
 
 
 def _fits_float32(kernel: Kernel, theta: Tensor, center: float,

@@ -9,7 +9,8 @@ from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import is_sparse
 
 from ..matrices import RepresentingMatrix, sparse_part
-from ..matrices.checks import check_count, checked_entries, implied_num_nodes
+from ..matrices.checks import check_count, implied_num_nodes
+from ..matrices.entries import checked_entries
 from ..matrices.formats import to_edges
 from .factors import diagonal_matrix
 from .precision import matrix_with_float64, read_in_float64

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from ..matrices import RepresentingMatrix
-from ..matrices.checks import read_graph
+from ..matrices.entries import read_graph
 from ..matrices.formats import to_edges
 
 

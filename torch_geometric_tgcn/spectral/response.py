@@ -3,9 +3,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from ..graph.operators import Operator, plus
 from ..nn import TaylorLayer
 from ..nn.conv.formula import is_linear
-from ..operators.base import Operator, plus
 from .precision import widest_dtype
 
 

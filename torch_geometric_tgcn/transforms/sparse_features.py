@@ -8,7 +8,7 @@ from torch_geometric.transforms import BaseTransform
 
 from ..features import Entries, FeatureTensor
 from ..features.tensor import DEVICES, DTYPES
-from ..kernels.csr import make_pattern
+from ..graph.prepared import PreparedGraph
 
 # Past these, the entries take more memory, or more time, than the matrix.
 MAX_DENSITY, MIN_SIZE = 0.11, 2**15
@@ -55,5 +55,5 @@ def _compressed(x: Any) -> Any:
     if bits.count_nonzero() > MAX_DENSITY * x.numel():
         return x
     row, col = bits.nonzero(as_tuple=True)
-    pattern = make_pattern(row, col, (x.size(0), x.size(1)))
+    pattern = PreparedGraph.pattern_of(row, col, (x.size(0), x.size(1)))
     return FeatureTensor.of(Entries(pattern, x[row, col]))

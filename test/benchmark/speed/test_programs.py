@@ -11,7 +11,7 @@ from pretend_device import DEVICE, on_pretend_device
 from speed import contest, layers, programs
 from speed.contest import Bench
 from torch_geometric_tgcn import backend
-from torch_geometric_tgcn.operators.cache import Holder
+from torch_geometric_tgcn.graph.cache import GraphCache
 
 
 @pytest.fixture
@@ -23,14 +23,14 @@ def bench(tmp_path, monkeypatch):
 def test_no_batch_of_graphs_finds_its_matrix_built(bench, monkeypatch):
     counts = {False: 0, True: 0}
 
-    def find(holder, options, tensors, build, find=Holder.find):
+    def find(cache, options, tensors, build, *rest, find=GraphCache.find):
         def counted():
             counts[backend.use_fused] += 1
             return build()
 
-        return find(holder, options, tensors, counted)
+        return find(cache, options, tensors, counted, *rest)
 
-    monkeypatch.setattr(Holder, 'find', find)
+    monkeypatch.setattr(GraphCache, 'find', find)
     dataset = FakeDataset(40, avg_num_nodes=5, avg_degree=2, num_channels=3)
     times = programs.graph_classifier_times(bench, dataset)
     # A warm-up and three turns. The check builds one more matrix.

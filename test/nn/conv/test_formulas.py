@@ -14,6 +14,7 @@ from reference import (
     use_edge_route,
 )
 from torch_geometric_tgcn import FullTaylorConv, TaylorConv, TaylorProp
+from torch_geometric_tgcn.backends import TorchBackend, numba
 
 pytestmark = pytest.mark.usefixtures('both_kernels')
 
@@ -140,18 +141,18 @@ def test_self_loop_options(kind, name, options, loop, weighted):
                          ['type1', 'type2', 'type3', 'type4', 'adaptive'])
 @pytest.mark.parametrize('sizes', [(2, 9), (9, 2)])
 def test_products_run_at_the_narrower_width(kind, sizes, monkeypatch):
-    from torch_geometric_tgcn.kernels import sparse
-    from torch_geometric_tgcn.kernels.fused import polynomials
-    widths = []
+    widths, spmm = [], TorchBackend.spmm
 
-    def recorded(multiply):
-        def record(matrix, x, *args):
-            widths.append(x.size(1))
-            return multiply(matrix, x, *args)
-        return record
+    def record(self, graph, x, *args):
+        widths.append(x.size(1))
+        return spmm(self, graph, x, *args)
 
-    monkeypatch.setattr(sparse, 'multiply', recorded(sparse.multiply))
-    monkeypatch.setattr(polynomials, 'launch', recorded(polynomials.launch))
+    def launch(graph, x, *args, launch=numba.launch_sweep, **kwargs):
+        widths.extend([x.size(1)] * (graph is not None))
+        return launch(graph, x, *args, **kwargs)
+
+    monkeypatch.setattr(TorchBackend, 'spmm', record)
+    monkeypatch.setattr(numba, 'launch_sweep', launch)
     layer = make_layer(kind, *sizes, num_nodes=9000, K=3)
     layer(torch.randn(9000, sizes[0]), awkward_graph()[1])
     assert widths == [2] * layer.num_hops

@@ -20,8 +20,8 @@ from torch_geometric_tgcn import (
     TaylorNet,
     TaylorProp,
 )
-from torch_geometric_tgcn.nn.conv import formula
-from torch_geometric_tgcn.operators import build, unsorted
+from torch_geometric_tgcn.backends import reference as backend
+from torch_geometric_tgcn.matrices import prepare
 
 
 def gradients(call, graph, learned, edit, device='cpu'):
@@ -57,7 +57,7 @@ def test_frozen_layers_of_pyg_allow_these_edits(peer, learned):
 @pytest.mark.parametrize('route', [lambda layer: layer, use_edge_route])
 @pytest.mark.parametrize('name', ['gcn', 'pagerank'])
 def test_a_frozen_layer_allows_edits(kind, route, name, monkeypatch):
-    monkeypatch.setattr(formula, 'FEW_OUTPUTS', 0)
+    monkeypatch.setattr(backend, 'FEW_OUTPUTS', 0)
     for width, batch, learned in itertools.product([2, 5], [(), (2, )],
                                                    [False, True]):
         graph = torch.randn(*batch, 6, 3), *awkward_graph()[1:]
@@ -73,9 +73,7 @@ def test_edits_on_an_accelerator(kind, learned, monkeypatch):
                             device=DEVICE)
 
     check()
-    monkeypatch.setattr(unsorted, 'SMALL_EDGES', 0)
-    check()
-    monkeypatch.setattr(build, 'BATCH_EDGES', 0)
+    monkeypatch.setattr(prepare, 'MAX_UNSORTED_EDGES', 0)
     with as_cuda():
         check()
 

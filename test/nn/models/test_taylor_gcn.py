@@ -271,7 +271,7 @@ def test_trimming_a_lazy_model_of_any_precision(dtype):
 @pytest.mark.parametrize('is_small', [False, True])
 def test_trimming_on_an_accelerator(is_small, monkeypatch):
     if not is_small:
-        monkeypatch.setattr(trimming, 'SMALL_EDGES', 0)
+        monkeypatch.setattr(trimming, 'MIN_DEVICE_NODES', 0)
     inputs, model = sample(), TaylorGCN(3, 5, 3, alpha=0.3)
     wanted = model(*inputs)[:3]
     model, inputs = model.to(DEVICE), [value.to(DEVICE) for value in inputs]

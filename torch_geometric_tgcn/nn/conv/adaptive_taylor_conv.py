@@ -5,11 +5,15 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch_geometric.typing import Adj, OptTensor
 
-from ...matrices.degree import graph_degrees
+from ...matrices.degree import (
+    check_degree,
+    given_degree,
+    graph_degrees,
+    log_degree,
+)
 from ...signals import along_nodes, working_dtype
 from ..linear import make_linear
 from .base import TaylorLayer
-from .degree import check_degree, given_degree, log_degree
 from .shift import scaled
 
 GATE_CHANNELS = 8

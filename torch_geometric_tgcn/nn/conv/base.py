@@ -11,21 +11,28 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.typing import Adj, OptTensor
 
 from ... import compat
-from ...kernels.pagerank import solver_steps
+from ...graph.cache import GraphCache
+from ...graph.pagerank import solver_steps
 from ...matrices import (
     AdjacencyMatrix,
     GCNMatrix,
     RepresentingMatrix,
+    prepare,
     resolve_matrix,
     sparse_part,
 )
 from ...matrices.checks import check_count
-from ...matrices.formats import edges_for
-from ...matrices.gcnconv_rule import gcnconv_weights
+from ...matrices.entries import read_edges
+from ...matrices.formats import check_device
 from ...matrices.resolver import with_loops
-from ...operators import Source, edge_operator, has_kernels, row_operator
 from ...powers import Powers, Rows
-from ...signals import along_nodes, precisely, widen, working_dtype
+from ...signals import (
+    along_nodes,
+    check_signal,
+    precisely,
+    widen,
+    working_dtype,
+)
 from ..computed import read_only
 from .formula import Formula, Weights, check_order, is_linear, rounded
 from .messages import FurtherHops, MessageSum, Sender
@@ -75,8 +82,10 @@ class TaylorLayer(Scriptable):
         improved: If :obj:`True`, an added self loop weighs 2.
         add_self_loops: If :obj:`False`, :obj:`"gcn"` and :obj:`"pagerank"`
             add no self loops.
-        cached: Accepted as in :class:`~torch_geometric.nn.conv.GCNConv`. It
-            changes nothing: the matrix is always reused, and never stale.
+        cached: The matrix is always reused, by the graph's content. If
+            :obj:`True`, the layer does not read the same tensors again unless
+            torch has edited them, so it misses an edit through NumPy or
+            :obj:`.data`. Unlike ``GCNConv``, it still sees another graph.
         shift_scale: The shift is this factor times a parameter, so the factor
             sets the size of its steps. The paper has :obj:`1.0`.
         **kwargs: Arguments of
@@ -93,7 +102,6 @@ class TaylorLayer(Scriptable):
     ]
 
     node_dim: int
-    aggr_module: Module
     full_precision: tuple[str, ...] = ()
 
     def __init__(
@@ -118,6 +126,7 @@ class TaylorLayer(Scriptable):
         self.order = check_count('K', order)
         self.cached = bool(cached)
         self.gcnconv_loops = False
+        self._cache, self._handle = GraphCache(), prepare.handle_of(self)
         self._choose_matrix(
             resolve_matrix(matrix, normalize, improved, add_self_loops),
             bool(normalize))
@@ -157,7 +166,7 @@ class TaylorLayer(Scriptable):
         """Resets all learnable parameters, the shift included."""
         self._check_parts()
         super().reset_parameters()
-        self._source.holder.recent.clear()
+        self._cache.recent = []
         self.shift_scale = self._initial_scale
         self.set_shift(self._initial_shift)
         for module in (self.matrix, *self._linears()):
@@ -218,19 +227,32 @@ class TaylorLayer(Scriptable):
     def operator(self, x: Tensor, graph: Adj,
                  edge_weight: OptTensor) -> AnyOperator:
         """Returns P on this graph, on the route that the call allows."""
-        edges, weight = edges_for(x, self.node_dim, graph, edge_weight)
+        check_signal(x, self.node_dim)
+        num_nodes, dtype = x.size(self.node_dim), working_dtype(x)
+        loop = 0.0
         if self.gcnconv_loops and self.normalize and self.add_self_loops:
-            weight = gcnconv_weights(graph, edges, weight, x, self.node_dim,
-                                     2.0 if self.improved else 1.0)
+            loop = 2.0 if self.improved else 1.0
+        if not torch.jit.is_scripting():
+            if compat.is_eager() and not (x.is_meta
+                                          or self._needs_propagate()):
+                reading = prepare.Reading(num_nodes, dtype, self.flow, loop)
+                return prepare.sparse_operator(self.matrix, x, self.node_dim,
+                                               graph, edge_weight, reading,
+                                               self._cache, self.cached)
+
+        edges, weight = read_edges(graph, edge_weight, num_nodes, dtype, loop)
+        check_device(x, edges)
         if torch.jit.is_scripting():
             return self._scripted_operator(x, edges, weight)
         else:
             inputs = (self.matrix, x, self.node_dim, edges, weight, self.flow)
-            if has_kernels(x) and not self._needs_propagate():
-                return row_operator(*inputs, self._source)
+            if (compat.is_compiled() and (x.is_cpu or x.is_cuda)
+                    and not self._needs_propagate()):
+                return prepare.compiled_operator(*inputs, self._handle)
             fuses = (compat.has_fused_hooks(self)
                      or self._overrides('message_and_aggregate'))
-            return edge_operator(*inputs, Sender(self, graph, edges, fuses))
+            return prepare.message_operator(*inputs,
+                                            Sender(self, graph, edges, fuses))
 
     def convolve(self, S: AnyOperator, x: Tensor) -> Tensor:
         """Evaluates the layer's formula on the operator ``S``."""
@@ -239,7 +261,7 @@ class TaylorLayer(Scriptable):
         else:
             formula = self._formula(x)
             if not formula.lins and compat.is_eager():
-                self._source.width = x.size(-1)
+                self.__dict__['_last_width'] = x.size(-1)
             out = formula.apply(S, x)
         return rounded(out, x, self.bias)
 
@@ -376,7 +398,7 @@ class TaylorLayer(Scriptable):
     def _needs_propagate(self) -> bool:
         """Whether an explainer, a hook or a subclass waits for messages."""
         return (bool(self.explain) or compat.has_message_hooks(self)
-                or compat.has_fused_hooks(self) or self._overrides_messages())
+                or self._overrides_messages())
 
     def _overrides_a_step(self) -> bool:
         return self._overrides(*FORMULA_STEPS) or self._overrides_messages()
@@ -456,10 +478,10 @@ class TaylorLayer(Scriptable):
             self.__dict__['_unused_matrix'], matrix = matrix, AdjacencyMatrix()
         self.__dict__['normalize'] = normalize
         super().__setattr__('matrix', matrix)
-        self._source = Source(matrix)
         _, self._teleport = sparse_part(matrix)
-        if type(self.aggr_module) in (SumAggregation, MessageSum):
-            self.aggr_module = MessageSum(is_iterated=self._teleport > 0)
+        aggregation = self.get_submodule('aggr_module')
+        if type(aggregation) in (SumAggregation, MessageSum):
+            self.aggr_module = MessageSum(self._teleport > 0)
         self.num_hops = self.order * (len(solver_steps(self._teleport, False))
                                       if self._teleport else 1)
         self._further_hops = (FurtherHops(self.num_hops - 1)
@@ -478,6 +500,10 @@ class TaylorLayer(Scriptable):
         return f"{type(self).__name__}({', '.join(parts)})"
 
     # Checkpoints and precision ###############################################
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._handle = prepare.handle_of(self)
 
     def _save_options(self, state: dict[str, Any], prefix: str,
                       metadata: dict[str, Any]) -> None:
@@ -508,7 +534,7 @@ class TaylorLayer(Scriptable):
         In 16, an optimiser's small steps round to nothing, and a polynomial's
         terms no longer cancel.
         """
-        self._source.holder.recent.clear()
+        self._cache.recent = []
         example = fn(torch.empty(0, dtype=self._dtype, device='cpu'))
         self._dtype = example.dtype
         self.shift_scale = self.shift_scale.to(working_dtype(example))

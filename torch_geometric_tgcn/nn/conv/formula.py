@@ -8,16 +8,12 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
-from ...compat import has_call_hooks, is_eager, unless_traced
-from ...operators import Operator
-from ...operators.affine import affine
-from ...operators.base import plus
+from ...compat import has_call_hooks, unless_traced
+from ...graph.operators import Operator, plus
 from ...signals import has_sparse_layout, widen, working_dtype
-from ..linear import SparseInputLinear, bare_weight
+from ..linear import SparseInputLinear, bare_weight, dense_linear
 
 Weights = Callable[[Tensor], Tensor]
-# Up to this many, one step for autograd beats two with a narrower product.
-FEW_OUTPUTS = 2**16
 
 
 class Formula:
@@ -32,20 +28,12 @@ class Formula:
 
     def apply(self, S: Operator, x: Tensor) -> Tensor:
         """Evaluates it with the products at the narrower width."""
-        is_simple = self.theta is None and self.order == len(self.lins) == 1
-        if is_simple and x.is_cuda:
+        if self.theta is None and self.order == len(self.lins) == 1:
             weight = bare_weight(self.lins[0], x, self.bias)
-            if weight is not None and (out := S.apply_at_once(
+            if weight is not None and (out := S.fused_layer(
                     x, weight, self.bias)) is not None:
                 return out
         hops_first = self._gains_by_hopping_first(S, x)
-        if is_simple and x.is_cpu:
-            lin = self.lins[0]
-            if hops_first and is_eager():
-                hops_first = x.size(-2) * lin.out_channels > FEW_OUTPUTS
-            weight = None if hops_first else bare_weight(lin, x, self.bias)
-            if weight is not None:
-                return S.apply_weighted(x, weight, self.bias)
         if (hops_first and torch.is_grad_enabled() and S.requires_grad
                 and not any(p.requires_grad
                             for p in self.lins[0].parameters())):
@@ -85,7 +73,7 @@ class Formula:
                   if self.lins and x.is_cpu else None)
         if weight is None:
             return plus(self._weigh(0, x), self.bias)
-        return affine(None, x, weight, None, self.bias)
+        return dense_linear(x, weight, self.bias)
 
     def _has_power(self, k: int) -> bool:
         return k == self.order or self.theta is not None or len(self.lins) > 1
@@ -95,9 +83,8 @@ class Formula:
         return widen(lins[k if len(lins) > 1 else 0](x) if lins else x)
 
     def _gains_by_hopping_first(self, S: Operator, x: Tensor) -> bool:
-        # Messages carry weighted features, as in `GCNConv`. A sum may overflow
-        # the 16 bits that the weights take.
-        return (not S.sends_messages and len(self.lins) > 0
+        # A sum may overflow the 16 bits that the weights take.
+        return (not S.weighs_first and len(self.lins) > 0
                 and x.size(-1) < getattr(self.lins[0], 'out_channels', 0)
                 and not has_sparse_layout(x) and x.dtype == working_dtype(x)
                 and not torch.is_autocast_enabled(x.device.type)

@@ -10,8 +10,8 @@ from torch_geometric.nn import MessagePassing, SumAggregation
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import is_sparse
 
+from ...graph.operators import sum_messages
 from ...matrices.formats import oriented
-from ...operators.edges import sum_messages
 
 
 class MessageSum(SumAggregation):

@@ -5,7 +5,7 @@ from torch_geometric.typing import OptTensor
 
 from ...compat import require
 from ...matrices import RepresentingMatrix
-from ...matrices.naming import UNNAMED, matrix_name
+from ...matrices.resolver import UNNAMED, matrix_name
 from ...powers import Powers
 
 MAX_ROUNDING = 1e-3

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import OptTensor
 
-from ...kernels.pagerank import solver_steps
+from ...graph.pagerank import solver_steps
 from ...matrices.formats import fill_weights, oriented
 from ...signals import along_nodes, widen, working_dtype
 from .formula import check_width

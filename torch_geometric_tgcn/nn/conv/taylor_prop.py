@@ -19,7 +19,7 @@ class LastWidth:
     GraphMask asks each layer for one. Unlike a property, it can be assigned.
     """
     def __get__(self, layer: TaylorLayer | None, owner: type) -> Any:
-        return self if layer is None else layer._source.width
+        return self if layer is None else layer._last_width
 
 
 class TaylorProp(TaylorLayer):

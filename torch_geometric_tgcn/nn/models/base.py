@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .feature_scale import FeatureScale, State
+from .feature_scale import State
 
 SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'num_layers', 'K')
 
@@ -21,8 +21,6 @@ class TaylorModel:
 
 class ScaledModel(TaylorModel, torch.nn.Module):
     """A model of fixed sizes that measures its features before ``lin1``."""
-    feature_scale: FeatureScale
-
     def __init__(self) -> None:
         super().__init__()
         self.register_load_state_dict_pre_hook(ScaledModel._drop_measures)
@@ -37,7 +35,8 @@ class ScaledModel(TaylorModel, torch.nn.Module):
                        *_: Any) -> None:
         """Ignores the measures of other features, if ``lin1`` is left out."""
         centre = saved.get(f'{prefix}feature_scale.centre')
-        if (centre is None or centre.shape != self.feature_scale.centre.shape
-            ) and not any(key.startswith(f'{prefix}lin1.') for key in saved):
+        own = self.get_buffer('feature_scale.centre')
+        if (centre is None or centre.shape != own.shape) and not any(
+                key.startswith(f'{prefix}lin1.') for key in saved):
             for name in State._fields:
                 saved.pop(f'{prefix}feature_scale.{name}', None)

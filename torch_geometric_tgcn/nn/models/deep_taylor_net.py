@@ -10,11 +10,16 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.typing import Adj, OptTensor
 from tqdm import tqdm
 
-from ...matrices.checks import check_count, read_graph
-from ...matrices.degree import graph_degrees
+from ...matrices.checks import check_count
+from ...matrices.degree import (
+    check_degree,
+    given_degree,
+    graph_degrees,
+    log_degree,
+)
+from ...matrices.entries import read_graph
 from ...signals import working_dtype
 from ..conv import FullTaylorConv
-from ..conv.degree import check_degree, given_degree, log_degree
 from ..dropout import Dropout, WordDropout
 from ..linear import SparseInputLinear, check_in_channels
 from .base import ScaledModel

@@ -20,7 +20,7 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.typing import OptTensor
 from tqdm import tqdm
 
-from ...kernels.sparse import csr_tensor
+from ...backends.csr import csr_tensor
 from ...matrices.degree import graph_degrees
 from ...matrices.writer import graph_of, refuse_second_normalisation
 from ...signals import check_signal

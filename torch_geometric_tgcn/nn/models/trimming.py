@@ -13,10 +13,8 @@ from torch_geometric.typing import Adj, OptTensor
 from ...compat import has_values, runs_bare
 from ...matrices import AdjacencyMatrix, is_built_in, sparse_part
 from ...matrices.degree import graph_degrees
-from ...matrices.entries import graph_entries
 from ...matrices.formats import edges_for
-from ...operators import graph_operator
-from ...operators.unsorted import SMALL_EDGES
+from ...matrices.prepare import graph_entries, graph_operator
 from ...signals import along_nodes, working_dtype
 from ..conv import TaylorLayer
 from .inference import is_node_wise
@@ -24,6 +22,7 @@ from .inference import is_node_wise
 ELEMENTWISE = {'celu', 'elu', 'gelu', 'hardswish', 'hardtanh', 'identity',
                'leakyrelu', 'mish', 'prelu', 'relu', 'relu6', 'selu',
                'sigmoid', 'silu', 'softplus', 'swish', 'tanh'}
+MIN_DEVICE_NODES = 2**14
 _AS_GIVEN = AdjacencyMatrix()
 
 
@@ -92,7 +91,7 @@ def can_trim(model: BasicGNN, x: Tensor) -> bool:
     """Whether the seeds' outputs can be had from the first rows alone."""
     # The cuts depend on the values of the edges. On an accelerator, reading
     # those back would cost a small sample more than it saves.
-    if not has_values(x) or not (x.is_cpu or x.size(-2) > SMALL_EDGES):
+    if not has_values(x) or not (x.is_cpu or x.size(-2) > MIN_DEVICE_NODES):
         return False
     first, *later = model.convs
     return (all(type(conv) is type(first) and _has_fixed_reach(conv)

@@ -1,0 +1,1 @@
+"""A prepared graph, its cache, and the operators that multiply by it."""

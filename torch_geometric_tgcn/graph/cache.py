@@ -1,0 +1,192 @@
+"""Finds a prepared graph again, and shares it between layers."""
+import ctypes
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from xxhash import xxh3_128, xxh3_128_digest
+
+from .. import compat, threads
+from .prepared import PreparedGraph
+
+MAX_RECENT = 8
+# From this size, one thread would hash for as long as a narrow product takes.
+SHARED_BYTES, BLOCKS = 2**22, 8
+# It has no lock, which a fork could inherit. A race only builds twice.
+_GRAPHS: weakref.WeakValueDictionary[Hashable, PreparedGraph] = (
+    weakref.WeakValueDictionary())
+
+
+class Entry(NamedTuple):
+    """A graph that a layer has met. It may have let the graph itself go."""
+    key: Hashable
+    graph: PreparedGraph | None = None
+    came_back: bool = False
+    stamp: Hashable = None
+    stream: int | None = None
+    held: object = None  # So no other tensors get the stamp's ids or memory.
+
+
+class GraphCache:
+    """Keeps alive the graphs that one layer is likely to need again.
+
+    Those are the newest, and the recent ones that came back after another. So
+    a stream of batches holds one graph, and graphs that take turns hold one
+    each. A copy or a pickle of a cache is empty.
+    """
+    def __init__(self) -> None:
+        self.recent: list[Entry] = []
+        self._captured: set[PreparedGraph] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphCache, ()
+
+    def find(self, options: Hashable, tensors: Sequence[Tensor],
+             build: Callable[[], PreparedGraph],
+             owners: tuple[object, object] | None = None) -> PreparedGraph:
+        """Returns the graph for these options and the tensors' contents.
+
+        ``owners`` are the objects that the user passed. If they are given, and
+        are the same as before and unedited, it does not read the contents.
+        """
+        # Each stream has its own graph, which no other can free or outrun.
+        stream = _stream_of(tensors[0]) if tensors[0].is_cuda else None
+        stamp = owners and compat.stamp(options, owners, tensors)
+        if stamp and (graph := self._find_by_stamp(stamp, stream)):
+            return graph
+
+        kind = (options, tensors[0].device, stream,
+                *[(tensor.shape, tensor.dtype) for tensor in tensors])
+        key, graph = _find_by_content(kind, tensors)
+        came_back = self._has_come_back(key)
+        # What the graph displaces is freed before it is built.
+        self.recent = self._others(key, came_back)
+        if graph is None:
+            with torch.inference_mode(False), torch.no_grad():
+                graph = build()
+                if not _is_hashed(tensors[0]):
+                    graph.inputs = [tensor.clone() for tensor in tensors]
+                    _GRAPHS[kind] = graph
+            _GRAPHS[key] = graph
+        graph.is_fixed |= owners is not None
+        held = stamp and (owners, [tensor.detach() for tensor in tensors])
+        self.recent = [*self.recent,
+                       Entry(key, graph, came_back, stamp, stream, held)]
+        return graph
+
+    def find_for_capture(
+            self, options: Hashable, tensors: Sequence[Tensor],
+            owners: tuple[object, object]) -> PreparedGraph | None:
+        """The graph of the same, unedited objects, kept for every replay."""
+        stamp = compat.stamp(options, owners, tensors)
+        for entry in reversed(self.recent) if stamp else ():
+            if entry.stamp == stamp and entry.graph:
+                self._captured.add(entry.graph)
+                return entry.graph
+        return None
+
+    def _find_by_stamp(self, stamp: Hashable,
+                       stream: int | None) -> PreparedGraph | None:
+        for age, entry in enumerate(reversed(self.recent)):
+            if entry.stamp == stamp and entry.stream == stream:
+                if age > 0:
+                    self.recent = [*self._others(entry.key, True), entry]
+                return entry.graph
+        return None
+
+    def _has_come_back(self, key: Hashable) -> bool:
+        for age, entry in enumerate(reversed(self.recent)):
+            if entry.key == key:
+                return age > 0 or entry.came_back
+        return False
+
+    def _others(self, key: Hashable, keep_all: bool) -> list[Entry]:
+        return [entry if keep_all or entry.came_back else Entry(entry.key)
+                for entry in self.recent if entry.key != key][1 - MAX_RECENT:]
+
+
+def _stream_of(tensor: Tensor) -> int:
+    if compat.is_captured(tensor):
+        raise RuntimeError(
+            "A CUDA graph cannot hold a look-up of a cached matrix. Capture "
+            "the model uncompiled and on dense features, or use "
+            "'torch.compile' with mode='reduce-overhead'")
+    return torch.cuda.current_stream(tensor.device).stream_id
+
+
+# Contents ####################################################################
+
+# Unlike `.numpy()`, this takes any dtype and leaves the tensor resizable.
+_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t,
+                          ctypes.c_int)(('PyMemoryView_FromMemory',
+                                         ctypes.pythonapi))
+_READ_ONLY = 0x100
+
+
+def _find_by_content(
+        kind: Hashable,
+        tensors: Sequence[Tensor]) -> tuple[Hashable, PreparedGraph | None]:
+    """Returns the key of these tensors, and their graph if a layer holds it.
+    """
+    if _is_hashed(tensors[0]):
+        return (key := (kind, *map(digest, tensors))), _GRAPHS.get(key)
+    # The addresses only hint at a graph. Else the last of its kind is tried.
+    hint = (kind, *[tensor.data_ptr() for tensor in tensors])
+    graph = _GRAPHS.get(hint) or _GRAPHS.get(kind)
+    return hint, graph if graph and _are_equal(tensors, graph.inputs) else None
+
+
+def _is_hashed(tensor: Tensor) -> bool:
+    """An accelerator compares with a copy, as a hash would read everything."""
+    return tensor.is_cpu
+
+
+def _are_equal(tensors: Sequence[Tensor], copies: Sequence[Tensor]) -> bool:
+    """Compares them all with one read-back."""
+    if len(copies) == 1:
+        return torch.equal(tensors[0], copies[0])
+    return bool(reduce(torch.logical_and,
+                       map(torch.all, map(torch.eq, tensors, copies))))
+
+
+@torch.compiler.disable  # It would free a copy that only an address names.
+def digest(tensor: Tensor) -> bytes:
+    """A 128-bit hash of a tensor's values on a CPU."""
+    tensor = tensor.resolve_neg().contiguous()
+    if not tensor.data_ptr():  # It is empty, or zeros that take no memory.
+        tensor = tensor.clone()
+    data = _view(tensor.data_ptr(), tensor.nbytes, _READ_ONLY)
+    if len(data) < SHARED_BYTES:
+        return xxh3_128_digest(data)
+    size = -(-len(data) // BLOCKS)
+    blocks = [(xxh3_128(), data[i * size:(i + 1) * size])
+              for i in range(BLOCKS)]
+    threads.exhaust(itertools.starmap(xxh3_128.update, blocks), BLOCKS)
+    return xxh3_128_digest(b''.join(state.digest() for state, _ in blocks))
+
+
+# Handles #####################################################################
+
+_OBJECTS: dict[int, Any] = {}
+_NUMBERS = itertools.count()
+
+
+def new_handle(value: object) -> Tensor:
+    """Names an object by a tensor, which a compiled program can pass on.
+
+    The object lives for as long as the handle does.
+    """
+    number = next(_NUMBERS)
+    with torch.inference_mode(False):
+        handle = torch.tensor([number], device='cpu')
+    _OBJECTS[number] = value
+    weakref.finalize(handle.untyped_storage(), _OBJECTS.pop, number)
+    return handle
+
+
+def look_up(handle: Tensor) -> Any:
+    return _OBJECTS[int(handle)]

@@ -1,1 +1,0 @@
-"""Arithmetic on plain tensors, with no module, graph format or gradient."""
