@@ -195,11 +195,12 @@ def patched_methods(module: Module) -> list[str]:
             and value not in own]
 
 
-def has_message_hooks(layer: MessagePassing) -> bool:
+def is_watched(layer: MessagePassing) -> bool:
+    """Whether an explainer or a hook waits for the layer's messages."""
     return bool(
-        layer._propagate_forward_pre_hooks or layer._propagate_forward_hooks
-        or layer._message_forward_pre_hooks or layer._message_forward_hooks
-        or layer._aggregate_forward_pre_hooks
+        layer._explain or layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks or layer._aggregate_forward_pre_hooks
         or layer._aggregate_forward_hooks or has_fused_hooks(layer))
 
 

@@ -136,14 +136,12 @@ def test_graphs_in_turn_are_not_read(reads):
     assert not reads
 
 
-def test_a_stream_of_batches_is_not_held():
-    layer, edges = make_layer('type1', cached=True), []
-    for _ in range(4):
-        x, edge_index, _ = random_graph(6, 10)
-        layer(x, edge_index)
-        edges.append(weakref.ref(edge_index))
-    gc.collect()
-    assert [ref() is not None for ref in edges] == [False] * 3 + [True]
+def test_the_callers_tensors_are_not_held():
+    layer, (x, *graph) = make_layer('type1', cached=True), random_graph(6, 10)
+    layer(x, *graph)
+    refs = [weakref.ref(tensor.untyped_storage()) for tensor in graph]
+    del graph
+    assert all(ref() is None for ref in refs)
 
 
 def test_a_known_sparse_matrix_is_not_turned_into_edges(monkeypatch):

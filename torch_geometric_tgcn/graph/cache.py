@@ -28,7 +28,12 @@ class Entry(NamedTuple):
     came_back: bool = False
     stamp: Hashable = None
     stream: int | None = None
-    held: object = None  # So no other tensors get the stamp's ids or memory.
+    # Once one of these is dead, another object may have its id or address.
+    stamped: Sequence[weakref.ref[Any]] = ()
+
+    def has(self, stamp: Hashable) -> bool:
+        return self.stamp == stamp and all(ref() is not None
+                                           for ref in self.stamped)
 
 
 class GraphCache:
@@ -62,6 +67,8 @@ class GraphCache:
         kind = (options, tensors[0].device, stream,
                 *[(tensor.shape, tensor.dtype) for tensor in tensors])
         key, graph = _find_by_content(kind, tensors)
+        if graph and not stamp and self._is_newest(graph):
+            return graph
         came_back = self._has_come_back(key)
         # What the graph displaces is freed before it is built.
         self.recent = self._others(key, came_back)
@@ -73,9 +80,11 @@ class GraphCache:
                     _GRAPHS[kind] = graph
             _GRAPHS[key] = graph
         graph.is_fixed |= owners is not None
-        held = stamp and (owners, [tensor.detach() for tensor in tensors])
+        stamped = [weakref.ref(part) for part in (
+            *owners, *[tensor.untyped_storage() for tensor in tensors])
+                   if part is not None] if owners and stamp else []
         self.recent = [*self.recent,
-                       Entry(key, graph, came_back, stamp, stream, held)]
+                       Entry(key, graph, came_back, stamp, stream, stamped)]
         return graph
 
     def find_for_capture(
@@ -84,7 +93,7 @@ class GraphCache:
         """The graph of the same, unedited objects, kept for every replay."""
         stamp = compat.stamp(options, owners, tensors)
         for entry in reversed(self.recent) if stamp else ():
-            if entry.stamp == stamp and entry.graph:
+            if entry.has(stamp) and entry.graph:
                 self._captured.add(entry.graph)
                 return entry.graph
         return None
@@ -92,11 +101,14 @@ class GraphCache:
     def _find_by_stamp(self, stamp: Hashable,
                        stream: int | None) -> PreparedGraph | None:
         for age, entry in enumerate(reversed(self.recent)):
-            if entry.stamp == stamp and entry.stream == stream:
+            if entry.has(stamp) and entry.stream == stream:
                 if age > 0:
                     self.recent = [*self._others(entry.key, True), entry]
                 return entry.graph
         return None
+
+    def _is_newest(self, graph: PreparedGraph) -> bool:
+        return bool(recent := self.recent) and recent[-1].graph is graph
 
     def _has_come_back(self, key: Hashable) -> bool:
         for age, entry in enumerate(reversed(self.recent)):

@@ -7,8 +7,8 @@ from .conv import (
     TaylorConv,
     TaylorLayer,
     TaylorProp,
+    convert_gcn,
 )
-from .convert import convert_gcn
 from .dropout import Dropout
 from .linear import SparseInputLinear
 from .models import DeepTaylorNet, TaylorGCN, TaylorNet

@@ -78,7 +78,7 @@ class Filtered(TaylorNet):
     def __init__(self, in_channels: int, hidden_channels: int,
                  out_channels: int, input_dropout: float) -> None:
         super().__init__(in_channels, hidden_channels, out_channels, K=16,
-                         dropout=0.7, input_dropout=input_dropout)
+                         dropout=0.7, input_dropout=input_dropout, cached=True)
         self.feature_scale: Any = Prepared()
         self.act: Any = torch.nn.GELU()
 
@@ -147,7 +147,7 @@ class Residual(DeepTaylorNet):
                  is_weighted: bool = False, **label_options: Any) -> None:
         super().__init__(in_channels, hidden_channels, out_channels,
                          num_layers=num_layers, dropout=dropout,
-                         input_dropout=input_dropout)
+                         input_dropout=input_dropout, cached=True)
         self.feature_scale: Any = Prepared()
         self.labels = LabelInput(out_channels, hidden_channels,
                                  **label_options) if label_options else None
@@ -172,7 +172,7 @@ class Residual(DeepTaylorNet):
 
 def _fixed_filter(theta: list[float], matrix: str) -> TaylorProp:
     return TaylorProp(len(theta) - 1, theta=theta, matrix=matrix,
-                      train_theta=False, train_alpha=False)
+                      train_theta=False, train_alpha=False, cached=True)
 
 
 NETWORKS = {'filtered': Filtered, 'smoothed': Smoothed, 'residual': Residual}

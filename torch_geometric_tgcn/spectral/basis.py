@@ -8,9 +8,8 @@ from torch_geometric.typing import Adj, OptTensor
 from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.formats import to_edges
 from ..series import Kernel, evaluate
+from .inputs import as_channels, join_parts, shaped_like, widest_dtype
 from .matrix import GraphMatrix, count_nodes
-from .precision import widest_dtype
-from .signals import as_channels, join_parts, shaped_like
 from .solvers import lowest_eigenpairs
 
 MAX_FULL_NODES = 10_000

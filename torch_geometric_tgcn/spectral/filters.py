@@ -14,9 +14,14 @@ from ..matrices import (
 from ..matrices.formats import to_edges
 from ..matrices.prepare import graph_operator
 from ..series import Interval, Kernel
+from .inputs import (
+    as_channels,
+    matrix_with_float64,
+    read_in_float64,
+    shaped_like,
+    with_float64,
+)
 from .matrix import GraphMatrix
-from .precision import matrix_with_float64, read_in_float64, with_float64
-from .signals import as_channels, shaped_like
 from .solvers import spectrum_bounds
 
 PAGERANK_ERROR = 1e-6

@@ -13,7 +13,7 @@ from ..matrices.checks import check_count, implied_num_nodes
 from ..matrices.entries import checked_entries
 from ..matrices.formats import to_edges
 from .factors import diagonal_matrix
-from .precision import matrix_with_float64, read_in_float64
+from .inputs import matrix_with_float64, read_in_float64
 
 
 def count_nodes(graph: Adj, num_nodes: int | None) -> int:

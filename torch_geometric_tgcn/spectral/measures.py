@@ -7,10 +7,9 @@ from torch_geometric.typing import Adj, OptTensor
 
 from ..matrices import RepresentingMatrix, resolve_matrix
 from ..matrices.degree import inverse_sqrt, row_sums
+from .inputs import as_channels, read_in_float64, with_float64
 from .matrix import GraphMatrix, count_nodes
-from .precision import read_in_float64, with_float64
 from .radius import directed_radius, symmetric_radius
-from .signals import as_channels
 
 
 def dirichlet_energy(x: Tensor, edge_index: Adj, edge_weight: OptTensor = None,

@@ -6,7 +6,7 @@ from torch import Tensor
 from ..graph.operators import Operator, plus
 from ..nn import TaylorLayer
 from ..nn.conv.formula import is_linear
-from .precision import widest_dtype
+from .inputs import widest_dtype
 
 
 class _Eigenvalues(Operator):

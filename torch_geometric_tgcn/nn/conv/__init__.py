@@ -5,5 +5,5 @@ from .base import TaylorLayer
 from .full_taylor_conv import FullTaylorConv
 from .node_taylor_conv import NodeTaylorConv
 from .shared_taylor_conv import SharedTaylorConv
-from .taylor_conv import TaylorConv
+from .taylor_conv import TaylorConv, convert_gcn
 from .taylor_prop import TaylorProp

@@ -34,6 +34,7 @@ from ...signals import (
     working_dtype,
 )
 from ..computed import read_only
+from ..linear import bare_weight
 from .formula import Formula, Weights, check_order, is_linear, rounded
 from .messages import FurtherHops, MessageSum, Sender
 from .precomputed import check_powers, shifted_powers
@@ -256,14 +257,21 @@ class TaylorLayer(Scriptable):
 
     def convolve(self, S: AnyOperator, x: Tensor) -> Tensor:
         """Evaluates the layer's formula on the operator ``S``."""
+        bias = self.bias
         if torch.jit.is_scripting():
             out = self._scripted_formula(S, x)
         else:
+            if self.order == 1 and self.coefficients() is None:
+                weight = bare_weight(getattr(self, 'lin', None), x, bias)
+                fused = weight if weight is None else S.fused_layer(
+                    x, weight, bias)
+                if fused is not None:
+                    return fused
             formula = self._formula(x)
             if not formula.lins and compat.is_eager():
                 self.__dict__['_last_width'] = x.size(-1)
             out = formula.apply(S, x)
-        return rounded(out, x, self.bias)
+        return rounded(out, x, bias)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         if edge_weight is None:
@@ -397,8 +405,7 @@ class TaylorLayer(Scriptable):
 
     def _needs_propagate(self) -> bool:
         """Whether an explainer, a hook or a subclass waits for messages."""
-        return (bool(self.explain) or compat.has_message_hooks(self)
-                or self._overrides_messages())
+        return compat.is_watched(self) or self._overrides_messages()
 
     def _overrides_a_step(self) -> bool:
         return self._overrides(*FORMULA_STEPS) or self._overrides_messages()

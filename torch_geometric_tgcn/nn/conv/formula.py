@@ -28,11 +28,6 @@ class Formula:
 
     def apply(self, S: Operator, x: Tensor) -> Tensor:
         """Evaluates it with the products at the narrower width."""
-        if self.theta is None and self.order == len(self.lins) == 1:
-            weight = bare_weight(self.lins[0], x, self.bias)
-            if weight is not None and (out := S.fused_layer(
-                    x, weight, self.bias)) is not None:
-                return out
         hops_first = self._gains_by_hopping_first(S, x)
         if (hops_first and torch.is_grad_enabled() and S.requires_grad
                 and not any(p.requires_grad

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .feature_scale import State
 
+LAYER_OPTIONS = {'matrix', 'normalize', 'cached', 'flow'}
 SIZES = ('in_channels', 'hidden_channels', 'out_channels', 'num_layers', 'K')
 
 

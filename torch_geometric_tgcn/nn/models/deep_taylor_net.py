@@ -22,7 +22,7 @@ from ...signals import working_dtype
 from ..conv import FullTaylorConv
 from ..dropout import Dropout, WordDropout
 from ..linear import SparseInputLinear, check_in_channels
-from .base import ScaledModel
+from .base import LAYER_OPTIONS, ScaledModel
 from .feature_scale import FeatureScale
 from .inference import Batches, Device, convolve, read_loader
 
@@ -101,8 +101,9 @@ class DeepTaylorNet(ScaledModel):
         input_dropout: The dropout probability of the features. By default,
             from 50 features up, it is 0.5 in the columns that at most a tenth
             of the nodes have, such as words. It is 0 in all others.
-        **kwargs: :obj:`matrix`, :obj:`normalize` and :obj:`flow`, as in
-            :class:`TaylorLayer`. The default matrix is :obj:`"random_walk"`.
+        **kwargs: :obj:`matrix`, :obj:`normalize`, :obj:`cached` and
+            :obj:`flow`, as in :class:`TaylorLayer`. The default matrix is
+            :obj:`"random_walk"`.
 
     Attributes:
         num_hops (int): How many hops a sampler has to supply.
@@ -129,7 +130,7 @@ class DeepTaylorNet(ScaledModel):
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        if unknown := kwargs.keys() - {'matrix', 'normalize', 'flow'}:
+        if unknown := kwargs.keys() - LAYER_OPTIONS:
             raise TypeError(f"DeepTaylorNet has no option {sorted(unknown)}")
         if kwargs.get('normalize', True):
             kwargs.setdefault('matrix', 'random_walk')

@@ -11,7 +11,7 @@ from ..computed import read_only
 from ..conv.taylor_prop import TaylorProp, pagerank_theta
 from ..dropout import Dropout
 from ..linear import SparseInputLinear, check_in_channels
-from .base import ScaledModel
+from .base import LAYER_OPTIONS, ScaledModel
 from .feature_scale import FeatureScale
 
 # Each filter's initial gain, and the scale of its steps. They were chosen on
@@ -101,8 +101,8 @@ class TaylorNet(ScaledModel):
             :class:`~torch_geometric.nn.conv.APPNP` with this probability. At
             1, that ignores the graph.
         theta_scale: The relative size of the filters' steps.
-        **kwargs: :obj:`matrix`, :obj:`normalize` and :obj:`flow`, as in
-            :class:`TaylorLayer`. The default matrix is
+        **kwargs: :obj:`matrix`, :obj:`normalize`, :obj:`cached` and
+            :obj:`flow`, as in :class:`TaylorLayer`. The default matrix is
             :class:`~torch_geometric_tgcn.transforms.NeighborMatrix`.
 
     Attributes:
@@ -136,7 +136,7 @@ class TaylorNet(ScaledModel):
         if not 0 <= theta_scale < float('inf'):
             raise ValueError(f"'theta_scale' must be non-negative and finite "
                              f"(got {theta_scale})")
-        if unknown := kwargs.keys() - {'matrix', 'normalize', 'flow'}:
+        if unknown := kwargs.keys() - LAYER_OPTIONS:
             raise TypeError(f"TaylorNet has no option {sorted(unknown)}")
         if kwargs.get('normalize', True):
             kwargs.setdefault('matrix', NeighborMatrix())

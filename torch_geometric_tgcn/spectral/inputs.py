@@ -1,4 +1,8 @@
-"""Where to compute in float64, which a device such as MPS lacks."""
+"""Signals and graphs in the shape and the precision that the toolbox needs.
+
+A signal is [N] for one channel, [N, F] for many, or [*, N, F]. Work in float64
+moves to the CPU where a device lacks it, as MPS does.
+"""
 import copy
 
 import torch
@@ -8,6 +12,33 @@ from torch_geometric.typing import Adj, OptTensor
 from ..matrices import RepresentingMatrix
 from ..matrices.entries import read_graph
 from ..matrices.formats import to_edges
+from ..signals import check_signal, working_dtype
+
+
+def as_channels(x: Tensor) -> Tensor:
+    """Returns x with a channel dimension, dense, real and in 32 bits or more.
+
+    A complex channel becomes two, as a real matrix acts on each part alone.
+    """
+    if isinstance(x, Tensor):
+        x = x.to_dense().unsqueeze(-1) if x.dim() == 1 else x.to_dense()
+        if x.is_complex() and x.dim() > 0:
+            x = torch.stack([x.real, x.imag], dim=-1).flatten(-2)
+    check_signal(x, node_dim=-2)
+    return x.to(working_dtype(x))
+
+
+def join_parts(out: Tensor, x: Tensor) -> Tensor:
+    """Makes the channels complex again, if those of x are."""
+    if x.is_complex():
+        return torch.complex(out[..., 0::2], out[..., 1::2])
+    return out
+
+
+def shaped_like(out: Tensor, x: Tensor) -> Tensor:
+    """Undoes :func:`as_channels`, and returns to the device of x."""
+    out = join_parts(out, x)
+    return (out.squeeze(-1) if x.dim() == 1 else out).to(x.dtype).to(x.device)
 
 
 def widest_dtype(device: torch.device) -> torch.dtype:
