@@ -8,8 +8,8 @@ from torch_geometric_tgcn import TaylorConv
 class Net(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv1 = TaylorConv(34, 16)
-        self.conv2 = TaylorConv(16, 4)
+        self.conv1 = TaylorConv(34, 16, cached=True)
+        self.conv2 = TaylorConv(16, 4, cached=True)
 
     def forward(self, x: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
         return self.conv2(self.conv1(x, edges).relu(), edges)

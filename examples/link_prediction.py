@@ -28,7 +28,7 @@ if __name__ == '__main__':
     train, _, test = RandomLinkSplit(
         num_val=0, num_test=0.1, is_undirected=True, split_labels=True,
         add_negative_train_samples=False)(load_graph())
-    model = TaylorGCN(train.num_features, 32, num_layers=2)
+    model = TaylorGCN(train.num_features, 32, num_layers=2, cached=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     edges = train.pos_edge_label_index
     for _ in range(50):

@@ -25,7 +25,7 @@ class Recommender(torch.nn.Module):
         # The mean over the hops. `train_theta=True` learns their weights.
         self.prop = TaylorProp(HOPS, theta=[1 / (HOPS + 1)] * (HOPS + 1),
                                train_theta=False, train_alpha=False,
-                               add_self_loops=False)
+                               add_self_loops=False, cached=True)
 
     def forward(self) -> tuple[torch.Tensor, ...]:
         return self.prop(self.embedding, self.edge_index).split([USERS, ITEMS])

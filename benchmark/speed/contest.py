@@ -19,6 +19,7 @@ from .dgl_peer import DglProcess
 GRAPHS = ('Cora', 'PubMed', 'Computers', 'Tolokers', 'generated')
 GENERATED_SIZE = (170_000, 2_500_000)
 PLAIN, FAST = 'plain', 'fast'
+CACHED = ', cached'  # Ends the name of our layer with `cached=True`.
 OUTPUT, INPUT = 'output', 'input'
 
 Results = dict[str, Tensor]

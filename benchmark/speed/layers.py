@@ -6,13 +6,14 @@ from functools import partial, wraps
 import torch
 from torch import Tensor
 from torch_geometric.nn import APPNP, GCNConv, TAGConv
+from torch_geometric.utils import to_torch_csr_tensor
 
 from common.store import Record
 from torch_geometric_tgcn import FullTaylorConv, TaylorConv, TaylorProp
 from torch_geometric_tgcn.spectral import chebyshev_filter, heat, taylor_filter
 
 from . import peers
-from .contest import Bench, Contender, Times
+from .contest import CACHED, Bench, Contender, Times
 from .peers import in_each_format, like, prepared_formats
 
 Records = Iterator[Record]
@@ -52,12 +53,14 @@ def _cell(bench: Bench, conv: TaylorConv, x: Tensor, grad: Tensor | None,
         rivals['compiled'] = peers.compiled(prepared, x, grad,
                                             *formats['cached'])
     ours = Contender.of(conv, x, grad, edge_index)
-    here = {**bench.both_ways(ours), **rivals}
+    cached = like(conv, TaylorConv(width, width, cached=True))
+    here = {**bench.both_ways(ours), **bench.both_ways(
+        Contender.of(cached, x, grad, edge_index), CACHED), **rivals}
     if bench.dgl:
         bench.dgl.set_layer(conv, x, grad)
         rivals['DGL'] = Contender(bench.dgl, bench.dgl)
     if width != WIDTH or grad is None:
-        return bench.race(ours, rivals)
+        return bench.time({**here, **rivals}, rivals=list(rivals))
     # The manual also has this cell's gain over the default, and its memory.
     times = bench.time({**here, **rivals},
                        rivals=[name for name in rivals if name != 'GCNConv'])
@@ -153,6 +156,16 @@ def compiled(bench: Bench, x: Tensor, grad: Tensor,
 
 
 @_on_each_graph
+def adj_t(bench: Bench, x: Tensor, grad: Tensor, edge_index: Tensor) -> Times:
+    ours, twin = _pair(x)[0], TaylorConv(WIDTH, WIDTH)
+    matrix = to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+    return bench.time({
+        **bench.both_ways(Contender.of(ours, x, grad, edge_index)),
+        **bench.both_ways(Contender.of(like(ours, twin), x, grad, matrix),
+                          ', CSR')})
+
+
+@_on_each_graph
 def first_step_memory(bench: Bench, x: Tensor, grad: Tensor,
                       edge_index: Tensor) -> Times:
     """The peak of a step that also builds and keeps our matrix."""
@@ -189,5 +202,5 @@ def filters(bench: Bench) -> Records:
 
 CASES = {case.__name__: case
          for case in (layer, tagconv, appnp, filters, new_graph,
-                      learned_weights, edge_route, compiled,
+                      learned_weights, edge_route, compiled, adj_t,
                       first_step_memory)}

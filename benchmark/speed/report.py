@@ -9,7 +9,7 @@ from common import plots
 from common.store import Record
 from common.tables import markdown
 
-from .contest import FAST, PLAIN
+from .contest import CACHED, FAST, PLAIN
 
 WAYS = (PLAIN, FAST)
 PASSES = {'both': 'training', 'inference': 'inference'}
@@ -58,6 +58,8 @@ OTHERS = (
     Row('appnp', '`APPNP`, K = 10', (*FORMATS, 'edge_index')),
     Row('compiled', 'our uncompiled layer, with `torch.compile`', [PLAIN],
         ', compiled'),
+    Row('adj_t', 'our layer on an `edge_index`, with a CSR `adj_t`', [],
+        ', CSR'),
 )
 
 
@@ -90,10 +92,13 @@ def _best(record: Record, peers: Sequence[str],
 
 def _gains(record: Record, peers: Sequence[str] = PEERS, suffix: str = '',
            unit: str = 'ms') -> dict[str, float]:
-    """The best peer's figure over ours, for each way that was measured."""
+    """The best peer's figure over ours, for each way that was measured.
+
+    With no peers, each way is compared with itself without the suffix.
+    """
     times, best = record['times'], _best(record, peers, unit)
-    return {way: times[best][unit] / times[way + suffix][unit]
-            for way in WAYS if best and way + suffix in times}
+    return {way: times[best or way][unit] / times[way + suffix][unit]
+            for way in WAYS if (best or not peers) and way + suffix in times}
 
 
 def _figure(value: float) -> str:
@@ -143,10 +148,13 @@ def _layer_summary(cells: list[Record]) -> str:
         for (count, passes), group in _grouped(cells, 'threads',
                                                'passes').items():
             best = [_best(r, PEERS) for r in group]
-            for way in _gains(group[0]):
-                gains = [_gains(r)[way] for r in group]
+            for suffix, way in itertools.product((CACHED, ''), WAYS):
+                if way + suffix not in group[0]['times']:
+                    continue
+                gains = [_gains(r, suffix=suffix)[way] for r in group]
                 worst = group[gains.index(min(gains))]
-                yield {'Step': PASSES[passes], 'Threads': count, 'Ours': way,
+                yield {'Step': PASSES[passes], 'Threads': count,
+                       'Ours': way + suffix,
                        'Geometric mean': _ratio(geometric_mean(gains)),
                        'Worst': f"{_ratio(min(gains))} ({worst['graph']}, "
                                 f"{worst['width']})",
@@ -157,9 +165,14 @@ def _layer_summary(cells: list[Record]) -> str:
     return _table(lines())
 
 
+def _cell_gains(cell: Record) -> dict[str, float]:
+    """The peers get a prepared graph, so ours is cached if that was timed."""
+    return _gains(cell, suffix=CACHED) or _gains(cell)
+
+
 def _layer_table(cells: list[Record]) -> str:
-    return _table({'Graph': graph, **{f"Width {r['width']}": _pair(_gains(r))
-                                      for r in group}}
+    return _table({'Graph': graph, **{
+        f"Width {r['width']}": _pair(_cell_gains(r)) for r in group}}
                   for (graph, ), group in _grouped(cells, 'graph').items())
 
 
@@ -233,7 +246,7 @@ def plot(records: list[Record], file: Path) -> None:
     for axes, way in zip(panels, ways, strict=True):
         for (graph, ), group in _grouped(cells, 'graph').items():
             axes.plot([r['width'] for r in group],
-                      [_gains(r)[way] for r in group], 'o-', label=graph)
+                      [_cell_gains(r)[way] for r in group], 'o-', label=graph)
         axes.axhline(1, color='black', linewidth=1)
         axes.set(xscale='log', xlabel='Width', title='Plain install'
                  if way == PLAIN else 'With the extra "fast"')

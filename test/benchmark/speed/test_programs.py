@@ -71,6 +71,6 @@ def test_a_device_is_measured_and_waited_for(monkeypatch):
     assert timing.hardware(DEVICE) == DEVICE
     for case in (layers.layer, layers.new_graph, layers.tagconv):
         for record in case(bench):
-            assert {'plain'} < record['times'].keys() <= {'plain', 'cached',
-                                                          'GCNConv'}
+            assert {'plain'} < record['times'].keys() <= {
+                'plain', 'plain, cached', 'cached', 'GCNConv'}
     assert set(waits) == {torch.device(DEVICE)}
