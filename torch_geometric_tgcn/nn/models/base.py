@@ -35,9 +35,10 @@ class ScaledModel(TaylorModel, torch.nn.Module):
     def _drop_measures(self, saved: dict[str, Tensor], prefix: str,
                        *_: Any) -> None:
         """Ignores the measures of other features, if ``lin1`` is left out."""
+        if any(key.startswith(f'{prefix}lin1.') for key in saved):
+            return
         centre = saved.get(f'{prefix}feature_scale.centre')
-        own = self.get_buffer('feature_scale.centre')
-        if (centre is None or centre.shape != own.shape) and not any(
-                key.startswith(f'{prefix}lin1.') for key in saved):
+        if (centre is None or centre.shape
+                != self.get_buffer('feature_scale.centre').shape):
             for name in State._fields:
                 saved.pop(f'{prefix}feature_scale.{name}', None)
