@@ -75,6 +75,12 @@ def check_graph(edge_index: Tensor, edge_weight: OptTensor,
         raise ValueError(
             f"'edge_weight' holds a value that is not finite in "
             f"{edge_weight.dtype}. Remove or replace its NaN and inf entries")
+    if max(-lowest, highest) > MAX_MODERATE_WEIGHT and not is_finite(*(
+            edge_weight.new_zeros(num_nodes).index_add_(0, end,
+                                                        edge_weight.detach())
+            for end in edge_index)):
+        raise ValueError("A node's degree overflows. Scale the edge weights "
+                         "down")
     return lowest >= 1 / MAX_MODERATE_WEIGHT and highest <= MAX_MODERATE_WEIGHT
 
 

@@ -1,6 +1,4 @@
 """The degrees of nodes. The inverse of the degree 0 is taken as 0."""
-import math
-
 import torch
 from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
@@ -44,18 +42,16 @@ def _are_few(value: Tensor) -> bool:
 
 
 def inverse(degree: Tensor) -> Tensor:
-    return _invertible(degree).reciprocal()
+    return _zero_as_infinite(degree).reciprocal()
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:
-    return _invertible(degree).rsqrt()
+    return _zero_as_infinite(degree).rsqrt()
 
 
-def _invertible(degree: Tensor) -> Tensor:
-    """Makes 0 infinite, and an overflow NaN, which a later check finds."""
+def _zero_as_infinite(degree: Tensor) -> Tensor:
     # Masking the inverse instead would make its gradient NaN.
-    return degree.nan_to_num(math.nan, math.nan,
-                             math.nan).masked_fill(degree == 0, math.inf)
+    return degree.masked_fill(degree == 0, float('inf'))
 
 
 def scale_both_ends(source: Tensor, target: Tensor, edge_weight: Tensor,

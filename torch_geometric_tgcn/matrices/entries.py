@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 NOT_FINITE = (
     "has entries that are not finite on this graph, as when a node's degree is"
-    " negative or overflows. Rescale the edge weights. For negative ones, use "
-    "the matrix 'adjacency', 'laplacian' or 'random_walk'")
+    " negative. Use non-negative, moderate edge weights, or the matrix "
+    "'adjacency', 'laplacian' or 'random_walk'")
 
 
 def read_edges(graph: Adj, edge_weight: OptTensor, num_nodes: int,
