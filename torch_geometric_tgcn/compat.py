@@ -123,14 +123,14 @@ def is_plain(x: Tensor) -> bool:
                 or torch._C._functorch.is_functorch_wrapped_tensor(x))
 
 
-def stamp(options: Hashable, owners: tuple[object, object],
-          tensors: Sequence[Tensor]) -> Hashable:
+def identity_of(options: Hashable, inputs: tuple[object, object],
+                tensors: Sequence[Tensor]) -> Hashable:
     """Equal only for the same objects, with no edit through torch in between.
 
     It is ``None`` for tensors of inference mode, which count no edits.
     """
     try:
-        return (options, *map(id, owners), getattr(owners[0], '_version', 0),
+        return (options, *map(id, inputs), getattr(inputs[0], '_version', 0),
                 *[(t.data_ptr(), t._version, t.shape, t.stride(), t.dtype)
                   for t in tensors])
     except RuntimeError:

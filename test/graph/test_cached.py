@@ -196,6 +196,23 @@ def test_a_step_reads_nothing_back_and_can_be_captured(kernel, monkeypatch):
         assert_near(*pair, 1e-4)
 
 
+@pytest.mark.parametrize('has_hub', [False, True])
+@on_pretend_device
+def test_a_capture_that_would_read_back_takes_the_unsorted_route(has_hub):
+    layer = make_layer('type1', 3, 3, cached=True)
+    x, edges, weight = random_graph(900, 20_000)
+    edges[1, :17_000 * has_hub] = 0
+    twin, *inputs = on_device(layer, x, edges, weight)
+    with as_cuda():
+        warm = twin(*inputs)
+        if has_hub:  # Else the transpose is still to be sorted.
+            warm.sum().backward()
+        with capturing():
+            out = twin(*inputs)
+            out.sum().backward()
+    assert_near(out, expected(layer, x, edges, weight), 1e-4)
+
+
 @on_pretend_device
 def test_each_stream_has_its_own_graph(monkeypatch):
     layer, *inputs = on_device(make_layer('type1', cached=True),

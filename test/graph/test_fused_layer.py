@@ -43,15 +43,19 @@ def test_any_part_may_be_frozen(kind, sizes):
 
 
 @pytest.mark.parametrize('sizes', SIZES)
-def test_what_the_backward_pass_does_not_read_may_change(sizes):
+@pytest.mark.parametrize('learned', ['nothing', 'shift', 'edges'])
+def test_a_first_layers_weight_may_change_before_backward(sizes, learned):
     layer, (x, *graph) = make_layer('type1', *sizes), random_graph(9, 30)
-    layer.raw_alpha.requires_grad_(False)
-    wanted, = torch.autograd.grad(expected(layer, x, *graph).sum(),
-                                  layer.lin.weight)
+    leaves = [leaf for leaf in (
+        layer.lin.weight, layer.raw_alpha.requires_grad_(learned == 'shift'),
+        graph[1].requires_grad_(learned == 'edges')) if leaf.requires_grad]
+    wanted = torch.autograd.grad(expected(layer, x, *graph).sum(), leaves)
     out = layer(x, *graph)
     with torch.no_grad():
         layer.lin.weight.mul_(2)
-    assert_near(*torch.autograd.grad(out.sum(), layer.lin.weight), wanted)
+    for pair in zip(torch.autograd.grad(out.sum(), leaves), wanted,
+                    strict=True):
+        assert_near(*pair)
 
 
 @pytest.mark.parametrize('register', [

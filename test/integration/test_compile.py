@@ -15,7 +15,7 @@ from reference import (
     random_graph,
 )
 from torch_geometric_tgcn import TaylorGCN
-from torch_geometric_tgcn.graph import cache
+from torch_geometric_tgcn.graph import handles
 from torch_geometric_tgcn.graph.prepared import PreparedGraph
 from torch_geometric_tgcn.transforms import PageRankMatrix
 
@@ -118,7 +118,7 @@ def test_two_graphs_before_one_backward_pass():
                           [*layer.parameters()])
     gc.collect()
     assert not any(isinstance(held, PreparedGraph)
-                   for held in cache._OBJECTS.values())
+                   for held in handles._OBJECTS.values())
 
 
 def test_hooks_and_sparse_inputs_with_graph_breaks():

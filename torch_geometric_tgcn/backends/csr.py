@@ -62,7 +62,7 @@ class Coo(NamedTuple):
 
 @dataclass
 class Plans:
-    """What kernels work out once for all matrices with the same places."""
+    """What kernels work out once for all matrices of a sparsity pattern."""
     runs: list[Tensor] | None = None
     triton_stages: list[Any] | None = None
     num_products: int = 0

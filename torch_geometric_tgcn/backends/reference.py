@@ -52,7 +52,7 @@ class TorchBackend:
     """
     def sort(self, row: Tensor, col: Tensor, value: Tensor,
              shape: tuple[int, int]) -> Sorted:
-        """Compresses the entries. On a CPU, a row's keep their order."""
+        """Compresses the entries. On a CPU, this sort is stable."""
         sort = _sort_on_cpu if row.is_cpu else _sort_on_device
         return sort(row, col, value, shape, index_dtype(*shape, len(value)))
 
@@ -119,9 +119,9 @@ class TorchBackend:
         Those can run the sparse product at the narrower width, and their
         backward pass holds one matrix fewer.
         """
-        width, depth = weight.shape
-        return x.is_cpu and (x.size(0) * width <= FEW_OUTPUTS or (
-            depth >= width and not torch.is_grad_enabled()))
+        out_channels, in_channels = weight.shape
+        return x.is_cpu and (x.size(0) * out_channels <= FEW_OUTPUTS or (
+            in_channels >= out_channels and not torch.is_grad_enabled()))
 
     def layer(self, graph: 'PreparedGraph | None', x: Tensor,
               weight: OptTensor, shift: OptTensor, add: OptTensor,
@@ -328,9 +328,10 @@ def _csr_product(csr: Csr, x: Tensor, precise: bool) -> Tensor:
     # On a CPU, `embedding_bag` is the faster kernel in float32 only.
     # MKL takes any columns. cuSPARSE takes only increasing ones, and its sums
     # may differ from run to run.
-    if not (x.dtype == torch.float64 if x.is_cpu else
-            x.is_cuda and csr.has_increasing_columns
-            and not torch.are_deterministic_algorithms_enabled()):
+    uses_mkl = x.is_cpu and x.dtype == torch.float64
+    uses_cusparse = (x.is_cuda and csr.has_increasing_columns
+                     and not torch.are_deterministic_algorithms_enabled())
+    if not (uses_mkl or uses_cusparse):
         return _bag_product(csr, x, precise)
     with torch.autocast(x.device.type, enabled=False):
         return csr_tensor(*csr[:3], (len(csr.rowptr) - 1, len(x))) @ x

@@ -15,7 +15,7 @@ from ..backends import backend_for
 from ..backends.reference import Needs, TorchBackend, shift_gradient
 from ..compat import OP_OPTIONS, is_last_backward
 from . import pagerank
-from .cache import look_up
+from .handles import look_up
 from .prepared import PreparedGraph
 
 Gradients = tuple[OptTensor, ...]
@@ -47,7 +47,7 @@ class Sparse(NamedTuple):
 def _save(ctx: Any, graph: PreparedGraph | None, *tensors: OptTensor) -> None:
     ctx.graph, ctx.count = graph, len(tensors)
     # These may be the caller's tensors, so autograd has to watch for edits.
-    borrowed = () if graph is None or graph.is_kept else graph.coo
+    borrowed = () if graph is None or graph.is_cached else graph.coo
     ctx.save_for_backward(*tensors, *borrowed)
 
 
@@ -183,6 +183,7 @@ solve = _differentiable('solve', 'Tensor x, Tensor? shift, float teleport',
 
 def _sddmm_gradients(ctx: Any, matrix: Any, grad: Tensor, left: Tensor,
                      right: Tensor) -> Gradients:
+    # Only an eager call gets here: a compiled one has no second derivative.
     matrix = Sparse.filled(matrix.graph.pattern, grad, matrix.transposed)
     return (None, spmm(matrix, right, None, None),
             spmm(matrix.t(), left, None, None))
@@ -220,7 +221,7 @@ def layer(backend: TorchBackend, graph: PreparedGraph | None, x: Tensor,
           weight: OptTensor, shift: OptTensor, add: OptTensor) -> Tensor:
     """``(graph + diag(shift)) @ x @ weight.T + add``, of the given parts.
 
-    Beside a graph, the weight has to need a gradient, as only then is x kept.
+    With both a graph and a weight, the weight must require a gradient.
     """
     if torch.is_grad_enabled():
         return _Layer.apply(backend, graph, x, weight, shift, add)
@@ -258,14 +259,15 @@ class _Layer(torch.autograd.Function):
             ctx.needs_input_grad)
         out, weighted = backend.layer(graph, x, weight, shift, add,
                                       needs_shift)
-        ctx.backend, ctx.weight = backend, None
+        ctx.backend = backend
         ctx.needs = Needs(needs_x, needs_weight, needs_shift,
                           needs_add and add is not None and add.dim() == 1)
         if weight is not None and not needs_x:
             # As in `GCNConv`, the weight may then be updated in the meantime.
-            is_read = needs_shift and weighted is None
-            ctx.weight, ctx.old_weight = weight, (weight.clone()
-                                                  if is_read else weight)
+            # Only the shift's gradient may read it, and gets a snapshot.
+            ctx.live_weight = ctx.snapshot = weight
+            if needs_shift and weighted is None:
+                ctx.snapshot = weight.clone()
         _save(ctx, graph, x if needs_weight else None,
               weight if needs_x else None, shift, weighted)
         return out
@@ -274,16 +276,16 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         graph, x, weight, shift, weighted = _restore(ctx)
         backend, grad = ctx.backend, grad.contiguous()
-        if ctx.weight is not None:
-            weight = ctx.old_weight
+        live_weight = getattr(ctx, 'live_weight', weight)
+        weight = getattr(ctx, 'snapshot', weight)
         if torch.is_grad_enabled():
             backend = _Differentiable()
             if ctx.needs.shift and weight is not None:
-                # The value is the forward pass's, and now has a gradient.
+                # `weighted` keeps its value, and gains a gradient.
                 if weighted is None:
                     weighted = (x @ weight.t()).detach()
-                again = x @ (weight if ctx.weight is None else ctx.weight).t()
-                weighted = weighted + (again - again.detach())
+                recomputed = x @ live_weight.t()
+                weighted = weighted + (recomputed - recomputed.detach())
         *grads, grad_add = backend.layer_backward(graph, grad, x, weight,
                                                   shift, weighted, ctx.needs)
         if grad_add is None and ctx.needs_input_grad[-1]:

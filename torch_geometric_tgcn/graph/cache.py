@@ -22,18 +22,18 @@ _GRAPHS: weakref.WeakValueDictionary[Hashable, PreparedGraph] = (
 
 
 class Entry(NamedTuple):
-    """A graph that a layer has met. It may have let the graph itself go."""
+    """A graph that a layer has met. ``graph`` is None once it is evicted."""
     key: Hashable
     graph: PreparedGraph | None = None
     came_back: bool = False
-    stamp: Hashable = None
     stream: int | None = None
+    identity: Hashable = None
     # Once one of these is dead, another object may have its id or address.
-    stamped: Sequence[weakref.ref[Any]] = ()
+    weakrefs: Sequence[weakref.ref[Any]] = ()
 
-    def has(self, stamp: Hashable) -> bool:
-        return self.stamp == stamp and all(ref() is not None
-                                           for ref in self.stamped)
+    def has(self, identity: Hashable) -> bool:
+        return (identity is not None and self.identity == identity
+                and all(ref() is not None for ref in self.weakrefs))
 
 
 class GraphCache:
@@ -50,60 +50,64 @@ class GraphCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, ()
 
+    def clear(self) -> None:
+        """Keeps only the graphs that the replay of a CUDA graph may read."""
+        self.recent = []
+
     def find(self, options: Hashable, tensors: Sequence[Tensor],
              build: Callable[[], PreparedGraph],
-             owners: tuple[object, object] | None = None) -> PreparedGraph:
+             inputs: tuple[object, object] | None = None) -> PreparedGraph:
         """Returns the graph for these options and the tensors' contents.
 
-        ``owners`` are the objects that the user passed. If they are given, and
+        ``inputs`` are the objects that the user passed. If they are given, and
         are the same as before and unedited, it does not read the contents.
         """
-        # Each stream has its own graph, which no other can free or outrun.
+        # Each stream has its own graphs, so none has to be synchronised.
         stream = _stream_of(tensors[0]) if tensors[0].is_cuda else None
-        stamp = owners and compat.stamp(options, owners, tensors)
-        if stamp and (graph := self._find_by_stamp(stamp, stream)):
+        identity = None
+        if inputs is not None:
+            identity = compat.identity_of(options, inputs, tensors)
+            if graph := self._find_by_identity(identity, stream):
+                return graph
+
+        signature = (options, tensors[0].device, stream,
+                     *[(tensor.shape, tensor.dtype) for tensor in tensors])
+        key, graph = _find_by_content(signature, tensors)
+        if graph and identity is None and self._is_newest(graph):
             return graph
 
-        kind = (options, tensors[0].device, stream,
-                *[(tensor.shape, tensor.dtype) for tensor in tensors])
-        key, graph = _find_by_content(kind, tensors)
-        if graph and not stamp and self._is_newest(graph):
-            return graph
         came_back = self._has_come_back(key)
         # What the graph displaces is freed before it is built.
-        self.recent = self._others(key, came_back)
-        if graph is None:
-            with torch.inference_mode(False), torch.no_grad():
-                graph = build()
-                if not _is_hashed(tensors[0]):
-                    graph.inputs = [tensor.clone() for tensor in tensors]
-                    _GRAPHS[kind] = graph
-            _GRAPHS[key] = graph
-        graph.is_fixed |= owners is not None
-        stamped = [weakref.ref(part) for part in (
-            *owners, *[tensor.untyped_storage() for tensor in tensors])
-                   if part is not None] if owners and stamp else []
-        self.recent = [*self.recent,
-                       Entry(key, graph, came_back, stamp, stream, stamped)]
+        self.recent = self._others(key, keep_all=came_back)
+        graph = graph or _build(signature, key, tensors, build)
+        weakrefs = []
+        if inputs is not None:
+            graph.is_static = True
+            weakrefs = [weakref.ref(part) for part in (
+                *inputs, *[tensor.untyped_storage() for tensor in tensors])
+                if part is not None]
+        entry = Entry(key, graph, came_back, stream, identity, weakrefs)
+        self.recent = [*self.recent, entry]
         return graph
 
     def find_for_capture(
             self, options: Hashable, tensors: Sequence[Tensor],
-            owners: tuple[object, object]) -> PreparedGraph | None:
+            inputs: tuple[object, object]) -> PreparedGraph | None:
         """The graph of the same, unedited objects, kept for every replay."""
-        stamp = compat.stamp(options, owners, tensors)
-        for entry in reversed(self.recent) if stamp else ():
-            if entry.has(stamp) and entry.graph:
+        identity = compat.identity_of(options, inputs, tensors)
+        for entry in reversed(self.recent):
+            if entry.has(identity) and entry.graph and entry.graph.is_warm():
                 self._captured.add(entry.graph)
                 return entry.graph
         return None
 
-    def _find_by_stamp(self, stamp: Hashable,
-                       stream: int | None) -> PreparedGraph | None:
+    def _find_by_identity(self, identity: Hashable,
+                          stream: int | None) -> PreparedGraph | None:
         for age, entry in enumerate(reversed(self.recent)):
-            if entry.has(stamp) and entry.stream == stream:
+            if entry.has(identity) and entry.stream == stream:
                 if age > 0:
-                    self.recent = [*self._others(entry.key, True), entry]
+                    self.recent = [*self._others(entry.key, keep_all=True),
+                                   entry]
                 return entry.graph
         return None
 
@@ -119,6 +123,17 @@ class GraphCache:
     def _others(self, key: Hashable, keep_all: bool) -> list[Entry]:
         return [entry if keep_all or entry.came_back else Entry(entry.key)
                 for entry in self.recent if entry.key != key][1 - MAX_RECENT:]
+
+
+def _build(signature: Hashable, key: Hashable, tensors: Sequence[Tensor],
+           build: Callable[[], PreparedGraph]) -> PreparedGraph:
+    with torch.inference_mode(False), torch.no_grad():
+        graph = build()
+        if not _is_hashed(tensors[0]):
+            graph.inputs = [tensor.clone() for tensor in tensors]
+            _GRAPHS[signature] = graph
+    _GRAPHS[key] = graph
+    return graph
 
 
 def _stream_of(tensor: Tensor) -> int:
@@ -140,16 +155,17 @@ _READ_ONLY = 0x100
 
 
 def _find_by_content(
-        kind: Hashable,
+        signature: Hashable,
         tensors: Sequence[Tensor]) -> tuple[Hashable, PreparedGraph | None]:
     """Returns the key of these tensors, and their graph if a layer holds it.
     """
     if _is_hashed(tensors[0]):
-        return (key := (kind, *map(digest, tensors))), _GRAPHS.get(key)
-    # The addresses only hint at a graph. Else the last of its kind is tried.
-    hint = (kind, *[tensor.data_ptr() for tensor in tensors])
-    graph = _GRAPHS.get(hint) or _GRAPHS.get(kind)
-    return hint, graph if graph and _are_equal(tensors, graph.inputs) else None
+        key = (signature, *map(digest, tensors))
+        return key, _GRAPHS.get(key)
+    # It tries the graph at these addresses, or else the newest of this shape.
+    key = (signature, *[tensor.data_ptr() for tensor in tensors])
+    graph = _GRAPHS.get(key) or _GRAPHS.get(signature)
+    return key, graph if graph and _are_equal(tensors, graph.inputs) else None
 
 
 def _is_hashed(tensor: Tensor) -> bool:
@@ -179,26 +195,3 @@ def digest(tensor: Tensor) -> bytes:
               for i in range(BLOCKS)]
     threads.exhaust(itertools.starmap(xxh3_128.update, blocks), BLOCKS)
     return xxh3_128_digest(b''.join(state.digest() for state, _ in blocks))
-
-
-# Handles #####################################################################
-
-_OBJECTS: dict[int, Any] = {}
-_NUMBERS = itertools.count()
-
-
-def new_handle(value: object) -> Tensor:
-    """Names an object by a tensor, which a compiled program can pass on.
-
-    The object lives for as long as the handle does.
-    """
-    number = next(_NUMBERS)
-    with torch.inference_mode(False):
-        handle = torch.tensor([number], device='cpu')
-    _OBJECTS[number] = value
-    weakref.finalize(handle.untyped_storage(), _OBJECTS.pop, number)
-    return handle
-
-
-def look_up(handle: Tensor) -> Any:
-    return _OBJECTS[int(handle)]

@@ -23,9 +23,9 @@ Send = Callable[[Tensor, Tensor, Tensor], Tensor]
 class Operator(ABC):
     """A square matrix S. Its methods take dense features of 32 or 64 bits.
 
-    With ``weighs_first``, a layer applies its weights before S at any width.
+    With ``transforms_first``, a layer always applies its weights before S.
     """
-    weighs_first = False
+    transforms_first = False
 
     @property
     def requires_grad(self) -> bool:
@@ -83,12 +83,12 @@ class SparseOperator(Operator):
     def __init__(self, matrix: Sparse, shift: OptTensor = None) -> None:
         self.matrix, self.shift = matrix, shift
         # In an eager call with fixed values, several steps can run as one.
-        self.constant: PreparedGraph | None = None
+        self.fixed_graph: PreparedGraph | None = None
         if isinstance(graph := matrix.graph, PreparedGraph):
-            self.constant = graph if matrix.values is None else None
+            self.fixed_graph = graph if matrix.values is None else None
             # On a small graph, this order takes the fewest launches.
-            self.weighs_first = (not graph.is_kept
-                                 and graph.num_entries <= FEW_ENTRIES)
+            self.transforms_first = (not graph.is_cached
+                                     and graph.num_entries <= FEW_ENTRIES)
 
     @property
     def requires_grad(self) -> bool:
@@ -98,9 +98,9 @@ class SparseOperator(Operator):
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         if add is not None and add.element_size() < x.element_size():
             add = add.to(x.dtype)  # The kernels take one dtype.
-        if self.constant is None:
+        if self.fixed_graph is None:
             return autograd.spmm(self.matrix, x, self._shift_for(x), add)
-        return autograd.layer(backend_for(x), self.constant, x, None,
+        return autograd.layer(backend_for(x), self.fixed_graph, x, None,
                               self._shift_for(x), add)
 
     def shifted(self, shift: Tensor) -> Operator:
@@ -110,21 +110,21 @@ class SparseOperator(Operator):
     def fused_layer(self, x: Tensor, weight: Tensor,
                     bias: OptTensor) -> OptTensor:
         # It keeps x, which `GCNConv` does only for the weight's gradient.
-        if self.constant is None or (torch.is_grad_enabled()
-                                     and not weight.requires_grad):
+        if self.fixed_graph is None or (torch.is_grad_enabled()
+                                        and not weight.requires_grad):
             return None
         backend = backend_for(x)
-        inputs = (self.constant, x, weight, self._shift_for(x), bias)
+        inputs = (self.fixed_graph, x, weight, self._shift_for(x), bias)
         return (autograd.layer(backend, *inputs)
                 if backend.fuses_layer(*inputs) else None)
 
     def polynomial(self, theta: Tensor, x: Tensor) -> Tensor:
         shift = self._shift_for(x)
-        if (self.constant is None or shift is None
+        if (self.fixed_graph is None or shift is None
                 or (shift.numel() != 1 and torch.is_grad_enabled())):
             return super().polynomial(theta, x)
-        return autograd.polynomial(backend_for(x), self.constant, shift, theta,
-                                   x)
+        return autograd.polynomial(backend_for(x), self.fixed_graph, shift,
+                                   theta, x)
 
     def _shift_for(self, x: Tensor) -> OptTensor:
         shift = self.shift
@@ -138,7 +138,7 @@ class MessageOperator(Operator):
     The edges stay in the caller's order, as explainers go by position. The
     ``shift`` is the diagonal, shaped to multiply the features.
     """
-    weighs_first = True  # Hooks then see the same messages as in `GCNConv`.
+    transforms_first = True  # Hooks then see the messages of `GCNConv`.
 
     def __init__(self, edge_index: Tensor, edge_weight: Tensor, shift: Tensor,
                  send: Send) -> None:
@@ -161,13 +161,13 @@ class MessageOperator(Operator):
 class Shifted(Operator):
     def __init__(self, base: Operator, shift: Tensor) -> None:
         self.base, self.shift = base, shift
-        self.weighs_first = base.weighs_first
+        self.transforms_first = base.transforms_first
 
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         return self.base.apply(x, add) + self.shift.to(x.dtype) * x
 
 
-class OnColumns(Operator):
+class Batched(Operator):
     """Gives an operator on real [N, F] any batch of signals, complex too."""
     def __init__(self, base: Operator, node_dim: int) -> None:
         self.base, self.node_dim = base, node_dim
@@ -185,7 +185,7 @@ class PageRank(Operator):
     """``t (I - (1 - t) base)^-1``, applied by iteration."""
     def __init__(self, base: Operator, teleport: float) -> None:
         self.base, self.teleport = base, teleport
-        self.weighs_first = base.weighs_first
+        self.transforms_first = base.transforms_first
 
     def apply(self, x: Tensor, add: OptTensor = None) -> Tensor:
         base = self.base

@@ -15,17 +15,17 @@ class PreparedGraph:
     :meth:`compress` adds the rows. Its values never change.
 
     Attributes:
-        is_kept: False for a graph that serves one call. That one is never
+        is_cached: False for a graph that serves one call. That one is never
             sorted, and may hold the caller's own tensors.
-        is_fixed: Whether the user has said that the graph will come back.
+        is_static: Whether the user has said that the graph will come back.
         may_have_hub: Whether unsorted entries need their sums in float64.
         excess_work: The multiplications that a sort would have made faster.
         inputs: On an accelerator, copies of what the cache built it from.
-        pattern: Where the entries lie, if :meth:`with_values` made it.
+        pattern: Its sparsity pattern, if :meth:`with_values` made it.
     """
     coo: Coo
     csr: Csr
-    is_kept, is_fixed, may_have_hub, excess_work = True, False, False, 0
+    is_cached, is_static, may_have_hub, excess_work = True, False, False, 0
     inputs: list[Tensor]
     pattern: 'PreparedGraph | None' = None
     _values: Tensor
@@ -60,7 +60,7 @@ class PreparedGraph:
     @staticmethod
     def pattern_of(row: Tensor, col: Tensor,
                    shape: tuple[int, int]) -> 'PreparedGraph':
-        """Places for :meth:`with_values`. Each holds its entry's position."""
+        """A sparsity pattern, whose values are the entries' positions."""
         positions = torch.arange(row.numel(), device=row.device)
         return PreparedGraph.sort(row, col, positions, shape)
 
@@ -106,12 +106,24 @@ class PreparedGraph:
 
     def is_symmetric(self) -> bool:
         """May be false for a symmetric matrix whose rows are not in order."""
-        return self.is_kept and self.compress().t() is self
+        return self.is_cached and self.compress().t() is self
+
+    def is_warm(self) -> bool:
+        """Whether a step on it reads no value back, as a CUDA graph needs."""
+        if not self.is_sorted:
+            return True
+        sides = [self]
+        if torch.is_grad_enabled() and not self._is_symmetric:
+            if self._transpose is None:
+                return False
+            sides.append(self._transpose)
+        return not any(side.csr.hubs and side.csr.plans.triton_stages is None
+                       for side in sides)
 
     def _like(self, entries: Coo | Csr,
               shape: tuple[int, int] | None = None) -> 'PreparedGraph':
         other = PreparedGraph(entries, shape or self.shape, self.diagonal)
-        other.is_kept, other.is_fixed = self.is_kept, self.is_fixed
+        other.is_cached, other.is_static = self.is_cached, self.is_static
         other.may_have_hub = self.may_have_hub
         return other
 

@@ -23,23 +23,23 @@ if TYPE_CHECKING:
 
 NOT_FINITE = (
     "has entries that are not finite on this graph, as when a node's degree is"
-    " negative. Use non-negative, moderate edge weights, or the matrix "
-    "'adjacency', 'laplacian' or 'random_walk'")
+    " negative or tiny. Use non-negative, moderate edge weights, or the matrix"
+    " 'adjacency', 'laplacian' or 'random_walk'")
 
 
 def read_edges(graph: Adj, edge_weight: OptTensor, num_nodes: int,
                dtype: torch.dtype,
-               gcnconv_loop: float) -> tuple[Tensor, OptTensor]:
-    """As :func:`to_edges`, for a layer that may come from a ``GCNConv``.
+               fill_value: float | None) -> tuple[Tensor, OptTensor]:
+    """As :func:`to_edges`, with ``GCNConv``'s self loops for a ``fill_value``.
 
-    That one gives the weight of an added loop, and any other 0. The edges are
-    then reweighed, so that our rule for loops gives ``GCNConv``'s result.
+    The edges then get other weights, on which our rule for self loops gives
+    the result of a ``GCNConv`` that adds loops of that weight.
     """
     edge_index, edge_weight = to_edges(graph, edge_weight, num_nodes)
-    if gcnconv_loop == 0:
+    if fill_value is None:
         return edge_index, edge_weight
     is_loop = edge_index[0] == edge_index[1]
-    if gcnconv_loop == 1 and not may_hold_any(is_loop):
+    if fill_value == 1 and not may_hold_any(is_loop):
         return edge_index, edge_weight
     if has_values(edge_index):
         check_indices(edge_index, num_nodes)
@@ -52,11 +52,11 @@ def read_edges(graph: Adj, edge_weight: OptTensor, num_nodes: int,
 
     weight = fill_weights(edge_index, edge_weight, dtype)
     if isinstance(graph, SparseTensor):  # Loops are replaced.
-        return edge_index, weight.masked_fill(is_loop, gcnconv_loop) * counts
+        return edge_index, weight.masked_fill(is_loop, fill_value) * counts
     if is_torch_sparse_tensor(graph):  # Loops gain the added weight.
-        return edge_index, weight + gcnconv_loop * (is_loop & counts)
+        return edge_index, weight + fill_value * (is_loop & counts)
     if edge_weight is None:  # `GCNConv` ignores `improved`; P is scale-free.
-        weight = weight * gcnconv_loop
+        weight = weight * fill_value
     return edge_index, weight * counts
 
 

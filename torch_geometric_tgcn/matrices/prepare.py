@@ -1,7 +1,7 @@
 """Builds the operator of a matrix on a graph, for features such as ``x``."""
-import weakref
+from collections.abc import Hashable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,10 +12,11 @@ from ..backends import TRITON, backend_for
 from ..backends.csr import HUB_ENTRIES, Coo, index_dtype
 from ..compat import OP_OPTIONS, has_values, is_captured, is_eager
 from ..graph.autograd import Sparse
-from ..graph.cache import GraphCache, look_up, new_handle
+from ..graph.cache import GraphCache
+from ..graph.handles import look_up, new_handle
 from ..graph.operators import (
+    Batched,
     MessageOperator,
-    OnColumns,
     Operator,
     PageRank,
     Send,
@@ -38,24 +39,13 @@ from .resolver import is_built_in
 MAX_UNSORTED_EDGES = 2**19
 
 
-class Reading(NamedTuple):
+class GraphOptions(NamedTuple):
     """All that a graph's entries depend on, besides the graph and the matrix.
     """
     num_nodes: int
     dtype: torch.dtype
     flow: str
-    gcnconv_loop: float = 0.0  # As in `read_edges`.
-
-
-class HasMatrix(Protocol):
-    matrix: RepresentingMatrix
-    _cache: GraphCache
-
-
-def handle_of(layer: HasMatrix) -> Tensor:
-    """By this, a compiled program reaches the layer's matrix and cache when it
-    runs, so that one program serves every graph."""
-    return new_handle(weakref.ref(layer))
+    fill_value: float | None = None  # A converted `GCNConv` has one.
 
 
 def graph_operator(matrix: RepresentingMatrix, x: Tensor, graph: Adj,
@@ -64,8 +54,8 @@ def graph_operator(matrix: RepresentingMatrix, x: Tensor, graph: Adj,
     """P for a caller that is no layer. The nodes are in the dimension -2."""
     check_signal(x, -2)
     if is_eager() and not x.is_meta:
-        reading = Reading(x.size(-2), working_dtype(x), flow)
-        return sparse_operator(matrix, x, -2, graph, edge_weight, reading,
+        options = GraphOptions(x.size(-2), working_dtype(x), flow)
+        return sparse_operator(matrix, x, -2, graph, edge_weight, options,
                                GraphCache())
     send = partial(_send_plainly, is_iterated=sparse_part(matrix)[1] > 0)
     return message_operator(matrix, x, -2,
@@ -75,8 +65,8 @@ def graph_operator(matrix: RepresentingMatrix, x: Tensor, graph: Adj,
 def message_operator(matrix: RepresentingMatrix, x: Tensor, node_dim: int,
                      edge_index: Tensor, edge_weight: OptTensor, flow: str,
                      send: Send) -> Operator:
-    sparse, teleport = sparse_part(matrix)
-    edges, value, diagonal = graph_entries(sparse, edge_index, edge_weight,
+    base, teleport = sparse_part(matrix)
+    edges, value, diagonal = graph_entries(base, edge_index, edge_weight,
                                            x.size(node_dim), working_dtype(x),
                                            flow)
     P = MessageOperator(edges, value, along_nodes(diagonal, x, node_dim), send)
@@ -84,57 +74,63 @@ def message_operator(matrix: RepresentingMatrix, x: Tensor, node_dim: int,
 
 
 def sparse_operator(matrix: RepresentingMatrix, x: Tensor, node_dim: int,
-                    graph: Adj, edge_weight: OptTensor, reading: Reading,
+                    graph: Adj, edge_weight: OptTensor, options: GraphOptions,
                     cache: GraphCache, cached: bool = False) -> Operator:
     """P on a backend's kernels, in an eager call."""
-    sparse, teleport = sparse_part(matrix)
-    tensors = stored_tensors(x, graph, edge_weight, reading.num_nodes)
-    # Other values need a gradient, or depend on more than the graph.
-    is_constant = is_built_in(sparse) and not tensors[-1].requires_grad
-    is_kept = x.is_cpu or _is_worth_keeping(matrix, tensors, is_constant,
-                                            cached)
+    base, teleport = sparse_part(matrix)
+    tensors = stored_tensors(x, graph, edge_weight, options.num_nodes)
+    # The values can be cached unless they need a gradient, or come from a
+    # user's matrix, which may depend on more than the graph.
+    is_constant = is_built_in(base) and not tensors[-1].requires_grad
+    uses_cache = x.is_cpu or _is_worth_keeping(matrix, tensors, is_constant,
+                                               cached)
     prepared = None
     if is_constant:
-        options = (repr(sparse), reading, getattr(graph, 'layout', None))
-        owners = (graph, edge_weight) if cached else None
-        if is_kept:
-            build = partial(_prepare, sparse, graph, edge_weight, reading)
-            prepared = cache.find(options, tensors, build, owners)
-        elif owners and is_captured(x):
-            prepared = cache.find_for_capture(options, tensors, owners)
+        key = _cache_key(base, graph, options)
+        inputs = (graph, edge_weight) if cached else None
+        if uses_cache:
+            build = partial(_prepare, base, graph, edge_weight, options)
+            prepared = cache.find(key, tensors, build, inputs)
+        elif inputs and is_captured(x):
+            prepared = cache.find_for_capture(key, tensors, inputs)
 
     if prepared is not None:
         P = SparseOperator(Sparse(prepared))
-    elif is_kept:
-        edges, value, diagonal = _entries(sparse, graph, edge_weight, reading)
-        pattern = _find_pattern(cache, edges, reading.num_nodes)
+    elif uses_cache:
+        edges, value, diagonal = _entries(base, graph, edge_weight, options)
+        pattern = _find_pattern(cache, edges, options.num_nodes)
         P = SparseOperator(Sparse.filled(pattern, value), diagonal[:, None])
     else:
-        P = _for_one_call(sparse, graph, edge_weight, reading)
-    return _completed(P, teleport, x, node_dim)
+        P = _for_one_call(base, graph, edge_weight, options)
+    return _wrapped(P, teleport, x, node_dim)
 
 
 def compiled_operator(matrix: RepresentingMatrix, x: Tensor, node_dim: int,
                       edge_index: Tensor, edge_weight: OptTensor, flow: str,
                       layer: Tensor) -> Operator:
     """The same under :func:`torch.compile`, for the layer with this handle."""
-    sparse, teleport = sparse_part(matrix)
+    base, teleport = sparse_part(matrix)
     graph = (edge_index, edge_weight, x.size(node_dim), working_dtype(x), flow)
-    if is_built_in(sparse) and not (edge_weight is not None
-                                    and edge_weight.requires_grad):
+    if is_built_in(base) and not (edge_weight is not None
+                                  and edge_weight.requires_grad):
         P = SparseOperator(Sparse(_find_graph_op(layer, *graph)))
     else:
-        edges, value, diagonal = graph_entries(sparse, *graph)
+        edges, value, diagonal = graph_entries(base, *graph)
         pattern = _find_pattern_op(layer, edges, x.size(node_dim))
         P = SparseOperator(Sparse(pattern, value), diagonal[:, None])
-    return _completed(P, teleport, x, node_dim)
+    return _wrapped(P, teleport, x, node_dim)
 
 
-def _completed(P: Operator, teleport: float, x: Tensor,
-               node_dim: int) -> Operator:
+def _cache_key(matrix: RepresentingMatrix, graph: Adj,
+               options: GraphOptions) -> Hashable:
+    return repr(matrix), options, getattr(graph, 'layout', None)
+
+
+def _wrapped(P: Operator, teleport: float, x: Tensor,
+             node_dim: int) -> Operator:
     if teleport:
         P = PageRank(P, teleport)
-    return P if x.dim() == 2 and not x.is_complex() else OnColumns(P, node_dim)
+    return P if x.dim() == 2 and not x.is_complex() else Batched(P, node_dim)
 
 
 def graph_entries(matrix: RepresentingMatrix, edge_index: Tensor,
@@ -144,7 +140,7 @@ def graph_entries(matrix: RepresentingMatrix, edge_index: Tensor,
     """Returns edges from source to target, their values, and the diagonal.
 
     A recorded program checks no values. Edges ``for_kernels`` are always
-    checked, as those do not mind their bounds.
+    checked, as a kernel does not mind its bounds.
     """
     if (torch.is_grad_enabled() and is_eager()
             and type(matrix) is not AdjacencyMatrix):
@@ -160,20 +156,20 @@ def graph_entries(matrix: RepresentingMatrix, edge_index: Tensor,
 
 
 def _entries(matrix: RepresentingMatrix, graph: Adj, edge_weight: OptTensor,
-             reading: Reading,
+             options: GraphOptions,
              for_kernels: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    num_nodes, dtype, flow, gcnconv_loop = reading
+    num_nodes, dtype, flow, fill_value = options
     edges, weight = read_edges(graph, edge_weight, num_nodes, dtype,
-                               gcnconv_loop)
+                               fill_value)
     return graph_entries(matrix, edges, weight, num_nodes, dtype, flow,
                          for_kernels)
 
 
 def _prepare(matrix: RepresentingMatrix, graph: Adj, edge_weight: OptTensor,
-             reading: Reading) -> PreparedGraph:
-    edges, value, diagonal = _entries(matrix, graph, edge_weight, reading,
+             options: GraphOptions) -> PreparedGraph:
+    edges, value, diagonal = _entries(matrix, graph, edge_weight, options,
                                       for_kernels=True)
-    num_nodes = reading.num_nodes
+    num_nodes = options.num_nodes
     shape = (num_nodes, num_nodes)
     # Triton needs no sort, unless a hub lies on either side of the matrix.
     if backend_for(edges) is TRITON and not (
@@ -221,26 +217,27 @@ def _is_worth_keeping(matrix: RepresentingMatrix, tensors: list[Tensor],
 
 
 def _for_one_call(matrix: RepresentingMatrix, graph: Adj,
-                  edge_weight: OptTensor, reading: Reading) -> SparseOperator:
+                  edge_weight: OptTensor,
+                  options: GraphOptions) -> SparseOperator:
     """Takes the entries as they come, with as few launches as it can."""
-    num_nodes, dtype, flow, gcnconv_loop = reading
+    num_nodes, dtype, flow, fill_value = options
     shift = None
     if type(matrix) is AdjacencyMatrix:  # The input is the matrix.
         edges, value = read_edges(graph, edge_weight, num_nodes, dtype,
-                                  gcnconv_loop)
+                                  fill_value)
         value = None if value is None else _savable(value, dtype)
         if has_values(edges):
             check_graph(edges, value, num_nodes)
         col, row = _savable(edges, edges.dtype).unbind(0)
-        if flow == 'target_to_source':
+        if flow == 'target_to_source':  # A flip would be one more launch.
             col, row = row, col
     else:
-        edges, value, diagonal = _entries(matrix, graph, edge_weight, reading)
+        edges, value, diagonal = _entries(matrix, graph, edge_weight, options)
         (col, row), shift = edges.unbind(0), diagonal[:, None]
 
     prepared = PreparedGraph(Coo(row, col, value).with_offsets(),
                              (num_nodes, num_nodes))
-    prepared.is_kept = False
+    prepared.is_cached = False
     prepared.may_have_hub = (len(row) > HUB_ENTRIES if is_captured(row) else
                              has_hub(row, num_nodes))
     if value is not None and value.requires_grad:
@@ -262,13 +259,13 @@ def _find_graph_op(layer: Tensor, edge_index: Tensor, edge_weight: OptTensor,
                    num_nodes: int, dtype: torch.dtype, flow: str) -> Tensor:
     # It always goes by content: a compiled program reuses its tensors, and
     # keeps no version counter of them.
-    owner: HasMatrix = look_up(layer)()
-    sparse, _ = sparse_part(owner.matrix)
-    reading = Reading(num_nodes, dtype, flow)
+    owner = look_up(layer)()
+    base, _ = sparse_part(owner.matrix)
+    options = GraphOptions(num_nodes, dtype, flow)
     return new_handle(owner._cache.find(
-        (repr(sparse), reading, torch.strided),
+        _cache_key(base, edge_index, options),
         [edge_index] if edge_weight is None else [edge_index, edge_weight],
-        partial(_prepare, sparse, edge_index, edge_weight, reading)))
+        partial(_prepare, base, edge_index, edge_weight, options)))
 
 
 @custom_op('torch_geometric_tgcn::find_pattern', **OP_OPTIONS)

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptTensor
 
 from .. import series
-from ..graph.operators import OnColumns, Operator, PageRank, SparseOperator
+from ..graph.operators import Batched, Operator, PageRank, SparseOperator
 from ..matrices import (
     RepresentingMatrix,
     is_built_in,
@@ -149,9 +149,9 @@ class _Graph:
 
 
 def _is_surely_undirected(P: Operator) -> bool:
-    while isinstance(P, OnColumns | PageRank):
+    while isinstance(P, Batched | PageRank):
         P = P.base
-    graph = P.constant if isinstance(P, SparseOperator) else None
+    graph = P.fixed_graph if isinstance(P, SparseOperator) else None
     # A zero degree can erase the edges that make a graph directed.
     return (graph is not None and graph.is_symmetric()
             and bool(graph.csr.value.all()))

@@ -62,8 +62,9 @@ class NumbaBackend(TorchBackend):
 
     def fuses_layer(self, graph: 'PreparedGraph', x: Tensor, weight: Tensor,
                     shift: OptTensor, bias: OptTensor) -> bool:
-        width, depth = weight.shape
-        return ((depth >= width and _is_faster(x.size(0), width, depth))
+        out_channels, in_channels = weight.shape
+        return ((in_channels >= out_channels
+                 and _is_faster(x.size(0), out_channels, in_channels))
                 or super().fuses_layer(graph, x, weight, shift, bias))
 
     def layer(self, graph: 'PreparedGraph | None', x: Tensor,
@@ -93,11 +94,13 @@ class NumbaBackend(TorchBackend):
             return super().layer_backward(graph, grad, x, weight, shift,
                                           weighted, needs)
         num_rows, width = grad.shape
-        depth = width if weight is None else weight.size(1)
-        grad_x = new_matrix(grad, num_rows, depth) if needs.x else None
-        grad_weight = grad.new_empty(width, depth) if needs.weight else None
+        in_channels = width if weight is None else weight.size(1)
+        grad_x = new_matrix(grad, num_rows, in_channels) if needs.x else None
+        grad_weight = (grad.new_empty(width, in_channels) if needs.weight else
+                       None)
         grad_shift = grad.new_empty(shift.shape) if needs.shift else None
         grad_bias = grad.new_empty(width) if needs.bias else None
+        # One sweep gives all four. `Sweep` says what each of its fields sums.
         launch_sweep(transpose, grad, weight, shift, grad_x, inputs=x,
                      outer=grad_weight, other=weighted, dots=grad_shift,
                      sums=grad_bias)
@@ -120,7 +123,7 @@ class NumbaBackend(TorchBackend):
                 launch_sweep(graph, out, None, shift, spare, term, factor)
                 out, spare = spare, out
             outs.append(out)
-        return _joined(outs, x)
+        return _cat(outs, x)
 
     @torch.compiler.disable
     def polynomial_backward(self, graph: 'PreparedGraph', shift: Tensor,
@@ -144,7 +147,7 @@ class NumbaBackend(TorchBackend):
                              power, None, shift, out, factor=factors[k],
                              other=other, dots=dot, total=total)
                 power = out
-        return _joined(totals, x) if needs_x else None, sum(dots[1:], dots[0])
+        return _cat(totals, x) if needs_x else None, sum(dots[1:], dots[0])
 
 
 def supports(graph: 'PreparedGraph | None', x: Tensor, weight: OptTensor,
@@ -161,17 +164,17 @@ def supports(graph: 'PreparedGraph | None', x: Tensor, weight: OptTensor,
     if weight is None:
         return (shapes_fit(shape, x, shift, add, width)
                 and (factor is None or factor.dim() == 0))
-    depth, out_width = weight.shape
-    return (depth == width and factor is None
-            and shapes_fit(shape, x, shift, add, out_width)
+    in_channels, out_channels = weight.shape
+    return (in_channels == width and factor is None
+            and shapes_fit(shape, x, shift, add, out_channels)
             and (add is None or add.dim() == 1)
-            and _is_faster(shape[0], out_width, depth))
+            and _is_faster(shape[0], out_channels, in_channels))
 
 
-def _is_faster(num_rows: int, out_width: int, depth: int) -> bool:
+def _is_faster(num_rows: int, out_channels: int, in_channels: int) -> bool:
     """Whether a sweep's dense product is faster than torch's."""
-    size = out_width * depth
-    return out_width > 1 and (size <= FEW_WEIGHTS or (
+    size = out_channels * in_channels
+    return out_channels > 1 and (size <= FEW_WEIGHTS or (
         size <= MAX_WEIGHTS
         and num_rows >= MIN_THREAD_ROWS * torch.get_num_threads()))
 
@@ -204,6 +207,6 @@ def _like(x: Tensor) -> Tensor:
     return new_matrix(x, *x.shape)
 
 
-def _joined(panels: list[Tensor], like: Tensor) -> Tensor:
+def _cat(panels: list[Tensor], like: Tensor) -> Tensor:
     return (panels[0] if len(panels) == 1 else
             torch.cat(panels, dim=1, out=_like(like)))

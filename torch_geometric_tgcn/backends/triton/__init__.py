@@ -51,7 +51,7 @@ class TritonBackend(TorchBackend):
         width, depth = weight.shape
         work = (max(graph.num_entries + x.size(0), 2**10) *
                 max(depth, LAYER_DEPTH) * max(width, 16))
-        return (graph.has_coo and graph.is_kept and x.dtype is torch.float32
+        return (graph.has_coo and graph.is_cached and x.dtype is torch.float32
                 and work * (1 if torch.is_grad_enabled() else 4)
                 <= MAX_LAYER_WORK
                 and can_read(x, x, weight, shift, bias, graph.diagonal)
@@ -94,7 +94,7 @@ class TritonBackend(TorchBackend):
 
 def _supports(graph: 'PreparedGraph', x: Tensor, shift: OptTensor,
               add: OptTensor, factor: OptTensor) -> bool:
-    if not (graph.is_kept and x.dtype in DTYPES and x.dim() == 2):
+    if not (graph.is_cached and x.dtype in DTYPES and x.dim() == 2):
         return False
     entries, width = graph.csr if graph.is_sorted else graph.coo, x.size(1)
     return (can_read(x, x, shift, add, factor, entries.value)
@@ -110,10 +110,10 @@ def _improve_layout(graph: 'PreparedGraph', x: Tensor) -> None:
         return
     if graph.is_sorted:
         (plans := graph.csr.plans).num_products += 1
-        is_due = graph.is_fixed or plans.num_products > EARLY_PRODUCTS
+        is_due = graph.is_static or plans.num_products > EARLY_PRODUCTS
     else:
         graph.excess_work += max(graph.num_entries * x.size(1) - FREE_WORK, 0)
-        is_due = graph.excess_work > (0 if graph.is_fixed else SORT_WORK)
+        is_due = graph.excess_work > (0 if graph.is_static else SORT_WORK)
     if is_due or torch.are_deterministic_algorithms_enabled():
         csr = graph.compress().csr
         if csr.plans.triton_stages is None:

@@ -1,4 +1,4 @@
-"""Plans and launches a program. On a small graph, that outlasts its work."""
+"""Launches a program. On a small graph, that takes longer than the kernel."""
 from collections.abc import Hashable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,8 +10,9 @@ from torch_geometric.typing import OptTensor
 from ..csr import MAX_RUN
 
 # These bits tell a program which terms exist, and what they vary by.
-TERMS = DIAGONAL, SHIFT, SHIFT_BY_ROW, ADD, ADD_BY_ROW, FACTOR, BY_COLUMN = (
-    1, 2, 4, 8, 16, 32, 64)
+TERMS = (1, 2, 4, 8, 16, 32, 64)
+(DIAGONAL, SHIFT, SHIFT_BY_ROW, ADD, ADD_BY_ROW, FACTOR,
+ FACTOR_BY_COLUMN) = TERMS
 OF_PARTS, NEEDS_X = 128, 256
 _COMPILED: dict[Hashable, Any] = {}
 
@@ -49,7 +50,7 @@ def term_flags(diagonal: OptTensor, shift: OptTensor, add: OptTensor = None,
     if add is not None:
         flags |= ADD | ADD_BY_ROW * (add.dim() == 2)
     if factor is not None:
-        flags |= FACTOR | BY_COLUMN * (factor.dim() == 1)
+        flags |= FACTOR | FACTOR_BY_COLUMN * (factor.dim() == 1)
     return flags
 
 

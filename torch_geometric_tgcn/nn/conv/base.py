@@ -1,3 +1,4 @@
+import weakref
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
@@ -12,6 +13,8 @@ from torch_geometric.typing import Adj, OptTensor
 
 from ... import compat
 from ...graph.cache import GraphCache
+from ...graph.handles import new_handle
+from ...graph.operators import Operator
 from ...graph.pagerank import solver_steps
 from ...matrices import (
     AdjacencyMatrix,
@@ -24,6 +27,7 @@ from ...matrices import (
 from ...matrices.checks import check_count
 from ...matrices.entries import read_edges
 from ...matrices.formats import check_device
+from ...matrices.prepare import GraphOptions
 from ...matrices.resolver import with_loops
 from ...powers import Powers, Rows
 from ...signals import (
@@ -85,8 +89,9 @@ class TaylorLayer(Scriptable):
             add no self loops.
         cached: The matrix is always reused, by the graph's content. If
             :obj:`True`, the layer does not read the same tensors again unless
-            torch has edited them, so it misses an edit through NumPy or
-            :obj:`.data`. Unlike ``GCNConv``, it still sees another graph.
+            their version counters have changed. So it misses a write through
+            NumPy, :obj:`.data`, a fused optimizer, or the tensors from which a
+            sparse matrix was built. Unlike ``GCNConv``, it sees another graph.
         shift_scale: The shift is this factor times a parameter, so the factor
             sets the size of its steps. The paper has :obj:`1.0`.
         **kwargs: Arguments of
@@ -127,7 +132,9 @@ class TaylorLayer(Scriptable):
         self.order = check_count('K', order)
         self.cached = bool(cached)
         self.gcnconv_loops = False
-        self._cache, self._handle = GraphCache(), prepare.handle_of(self)
+        self._cache = GraphCache()
+        # By this, a compiled program reaches the matrix and the cache.
+        self._handle = new_handle(weakref.ref(self))
         self._choose_matrix(
             resolve_matrix(matrix, normalize, improved, add_self_loops),
             bool(normalize))
@@ -167,7 +174,7 @@ class TaylorLayer(Scriptable):
         """Resets all learnable parameters, the shift included."""
         self._check_parts()
         super().reset_parameters()
-        self._cache.recent = []
+        self._cache.clear()
         self.shift_scale = self._initial_scale
         self.set_shift(self._initial_shift)
         for module in (self.matrix, *self._linears()):
@@ -229,49 +236,57 @@ class TaylorLayer(Scriptable):
                  edge_weight: OptTensor) -> AnyOperator:
         """Returns P on this graph, on the route that the call allows."""
         check_signal(x, self.node_dim)
-        num_nodes, dtype = x.size(self.node_dim), working_dtype(x)
-        loop = 0.0
+        fill_value: float | None = None
         if self.gcnconv_loops and self.normalize and self.add_self_loops:
-            loop = 2.0 if self.improved else 1.0
-        if not torch.jit.is_scripting():
-            if compat.is_eager() and not (x.is_meta
-                                          or self._needs_propagate()):
-                reading = prepare.Reading(num_nodes, dtype, self.flow, loop)
-                return prepare.sparse_operator(self.matrix, x, self.node_dim,
-                                               graph, edge_weight, reading,
-                                               self._cache, self.cached)
-
-        edges, weight = read_edges(graph, edge_weight, num_nodes, dtype, loop)
-        check_device(x, edges)
+            fill_value = 2.0 if self.improved else 1.0
         if torch.jit.is_scripting():
+            edges, weight = read_edges(graph, edge_weight,
+                                       x.size(self.node_dim), working_dtype(x),
+                                       fill_value)
             return self._scripted_operator(x, edges, weight)
         else:
-            inputs = (self.matrix, x, self.node_dim, edges, weight, self.flow)
-            if (compat.is_compiled() and (x.is_cpu or x.is_cuda)
-                    and not self._needs_propagate()):
-                return prepare.compiled_operator(*inputs, self._handle)
-            fuses = (compat.has_fused_hooks(self)
-                     or self._overrides('message_and_aggregate'))
-            return prepare.message_operator(*inputs,
-                                            Sender(self, graph, edges, fuses))
+            return self._operator(x, graph, edge_weight, fill_value)
+
+    def _operator(self, x: Tensor, graph: Adj, edge_weight: OptTensor,
+                  fill_value: float | None) -> Operator:
+        num_nodes, dtype = x.size(self.node_dim), working_dtype(x)
+        if compat.is_eager() and not (x.is_meta or self._needs_propagate()):
+            options = GraphOptions(num_nodes, dtype, self.flow, fill_value)
+            return prepare.sparse_operator(self.matrix, x, self.node_dim,
+                                           graph, edge_weight, options,
+                                           self._cache, self.cached)
+
+        edges, weight = read_edges(graph, edge_weight, num_nodes, dtype,
+                                   fill_value)
+        check_device(x, edges)
+        inputs = (self.matrix, x, self.node_dim, edges, weight, self.flow)
+        if (compat.is_compiled() and (x.is_cpu or x.is_cuda)
+                and not self._needs_propagate()):
+            return prepare.compiled_operator(*inputs, self._handle)
+        fuses = (compat.has_fused_hooks(self)
+                 or self._overrides('message_and_aggregate'))
+        return prepare.message_operator(*inputs,
+                                        Sender(self, graph, edges, fuses))
 
     def convolve(self, S: AnyOperator, x: Tensor) -> Tensor:
         """Evaluates the layer's formula on the operator ``S``."""
-        bias = self.bias
         if torch.jit.is_scripting():
-            out = self._scripted_formula(S, x)
+            return rounded(self._scripted_formula(S, x), x, self.bias)
         else:
-            if self.order == 1 and self.coefficients() is None:
-                weight = bare_weight(getattr(self, 'lin', None), x, bias)
-                fused = weight if weight is None else S.fused_layer(
-                    x, weight, bias)
-                if fused is not None:
-                    return fused
-            formula = self._formula(x)
-            if not formula.lins and compat.is_eager():
-                self.__dict__['_last_width'] = x.size(-1)
-            out = formula.apply(S, x)
-        return rounded(out, x, bias)
+            return self._convolve(S, x)
+
+    def _convolve(self, S: Operator, x: Tensor) -> Tensor:
+        bias = self.bias
+        if self.order == 1 and self.coefficients() is None:
+            weight = bare_weight(getattr(self, 'lin', None), x, bias)
+            if weight is not None and (out := S.fused_layer(
+                    x, weight, bias)) is not None:
+                return out
+        formula = self._formula(x)
+        if not formula.lins and compat.is_eager():
+            # GraphMask asks for the width, even of a layer that takes any.
+            self.__dict__['_last_width'] = x.size(-1)
+        return rounded(formula.apply(S, x), x, bias)
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         if edge_weight is None:
@@ -412,7 +427,7 @@ class TaylorLayer(Scriptable):
 
     def _is_its_formula(self) -> bool:
         """Whether any order of evaluation gives what a call does."""
-        return not (self._overrides(*FORMULA_STEPS) or self._needs_propagate()
+        return not (self._overrides_a_step() or compat.is_watched(self)
                     or compat.has_call_hooks(self, is_called=False)
                     or not all(map(is_linear, self._linears())))
 
@@ -461,7 +476,7 @@ class TaylorLayer(Scriptable):
         """Sets the matrix, and the options of ``GCNConv`` that describe it."""
         for name in ('improved', 'add_self_loops'):
             self.__dict__[name] = any(getattr(module, name, False)
-                                   for module in matrix.modules())
+                                      for module in matrix.modules())
         self._install(matrix if normalize else GCNMatrix(add_self_loops=False),
                       normalize)
 
@@ -510,7 +525,7 @@ class TaylorLayer(Scriptable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._handle = prepare.handle_of(self)
+        self._handle = new_handle(weakref.ref(self))
 
     def _save_options(self, state: dict[str, Any], prefix: str,
                       metadata: dict[str, Any]) -> None:
@@ -541,7 +556,7 @@ class TaylorLayer(Scriptable):
         In 16, an optimiser's small steps round to nothing, and a polynomial's
         terms no longer cancel.
         """
-        self._cache.recent = []
+        self._cache.clear()
         example = fn(torch.empty(0, dtype=self._dtype, device='cpu'))
         self._dtype = example.dtype
         self.shift_scale = self.shift_scale.to(working_dtype(example))

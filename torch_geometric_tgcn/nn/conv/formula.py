@@ -39,14 +39,14 @@ class Formula:
             return self.horner(S, x)
         if hops_first and self.theta.dim() == 1:
             return self._finish(S.polynomial(self.theta, x))
-        x = self._weigh(0, x)
+        x = self._apply_lin(0, x)
         check_width(self.theta, x)
         return plus(S.polynomial(self.theta, x), self.bias)
 
     def horner(self, S: Operator, x: Tensor) -> Tensor:
         """Evaluates it with the weights first, one power's at a time."""
         return S.horner(
-            lambda k: self._weigh(k, x) if self._has_power(k) else None,
+            lambda k: self._apply_lin(k, x) if self._has_power(k) else None,
             self.order, () if self.theta is None else self.theta.unbind(0),
             self.bias)
 
@@ -57,29 +57,30 @@ class Formula:
                                                or theta.dim() == 1)
         for k, power in enumerate(powers):
             if self._has_power(k):
-                term = power if weighs_once else self._weigh(k, power)
+                term = power if weighs_once else self._apply_lin(k, power)
                 out = plus(term if theta is None else theta[k] * term, out)
         assert out is not None
         return self._finish(out) if weighs_once else plus(out, self.bias)
 
     def _finish(self, x: Tensor) -> Tensor:
         """Applies the one map, and the bias."""
-        weight = (bare_weight(self.lins[0], x, self.bias)
-                  if self.lins and x.is_cpu else None)
+        weight = bare_weight(self.lins[0], x, self.bias) if self.lins else None
         if weight is None:
-            return plus(self._weigh(0, x), self.bias)
+            return plus(self._apply_lin(0, x), self.bias)
+        if x.requires_grad:  # `GCNConv` may let the weight be updated early.
+            weight = weight.clone()
         return dense_linear(x, weight, self.bias)
 
     def _has_power(self, k: int) -> bool:
         return k == self.order or self.theta is not None or len(self.lins) > 1
 
-    def _weigh(self, k: int, x: Tensor) -> Tensor:
+    def _apply_lin(self, k: int, x: Tensor) -> Tensor:
         lins = self.lins
         return widen(lins[k if len(lins) > 1 else 0](x) if lins else x)
 
     def _gains_by_hopping_first(self, S: Operator, x: Tensor) -> bool:
         # A sum may overflow the 16 bits that the weights take.
-        return (not S.weighs_first and len(self.lins) > 0
+        return (not S.transforms_first and len(self.lins) > 0
                 and x.size(-1) < getattr(self.lins[0], 'out_channels', 0)
                 and not has_sparse_layout(x) and x.dtype == working_dtype(x)
                 and not torch.is_autocast_enabled(x.device.type)
