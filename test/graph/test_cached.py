@@ -204,9 +204,9 @@ def test_a_capture_that_would_read_back_takes_the_unsorted_route(has_hub):
     edges[1, :17_000 * has_hub] = 0
     twin, *inputs = on_device(layer, x, edges, weight)
     with as_cuda():
-        warm = twin(*inputs)
-        if has_hub:  # Else the transpose is still to be sorted.
-            warm.sum().backward()
+        # Without gradients, the warm-up leaves the transpose unsorted.
+        with torch.set_grad_enabled(has_hub):
+            twin(*inputs)
         with capturing():
             out = twin(*inputs)
             out.sum().backward()

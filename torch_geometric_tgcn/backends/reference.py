@@ -131,6 +131,9 @@ class TorchBackend:
         if graph is None:
             assert weight is not None
             return self.linear(x, weight, add), None
+        if (weight is not None and weight.size(1) <= weight.size(0)
+                and not needs_weighted):
+            return self.linear(self.spmm(graph, x, shift), weight, add), None
         weighted = x if weight is None else self.linear(x, weight)
         return (self.spmm(graph, weighted, shift, add),
                 weighted if needs_weighted else None)

@@ -70,7 +70,7 @@ class NumbaBackend(TorchBackend):
     def layer(self, graph: 'PreparedGraph | None', x: Tensor,
               weight: OptTensor, shift: OptTensor, add: OptTensor,
               needs_weighted: bool) -> tuple[Tensor, OptTensor]:
-        # One sweep applies the weights last, and so to the narrower side.
+        # A sweep applies the weights last, so x should be the narrower side.
         if (needs_weighted or graph is None or weight is None
                 or weight.size(1) > weight.size(0)
                 or not supports(graph, x, transpose := weight.t(), shift,
