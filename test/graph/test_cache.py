@@ -85,13 +85,20 @@ def test_graphs_in_turn_are_kept_until_others_take_over(builds, count,
         layer(*graph)
     built = len(builds)
     for x, edge_index, weight in graphs * 3:
-        if comparison == 'digest':  # An accelerator goes by their addresses.
+        if comparison == 'digest':  # An accelerator goes by their memory.
             edge_index, weight = edge_index.clone(), weight.clone()
         check(layer, x, edge_index, weight)
     assert len(builds) == built
     for _ in range(cache.MAX_RECENT):
         layer(*random_graph(6, 10))
     assert sum(ref() is not None for ref in builds) == 1
+
+
+def test_new_copies_of_graphs_in_turn_are_found(builds):
+    layer, graphs = make_layer('type1'), [random_graph(6, n) for n in (9, 10)]
+    for graph in graphs * 5:
+        check(layer, *(part.clone() for part in graph))
+    assert len(builds) == 3
 
 
 def test_many_batches_in_epochs_keep_one_matrix(builds):

@@ -182,7 +182,8 @@ def test_a_step_reads_nothing_back_and_can_be_captured(kernel, monkeypatch):
     wanted = expected(layer, x, *graph)
     twin, *inputs = on_device(layer, x, *graph)
     with as_cuda(triton=kernel != 'cusparse'):
-        twin(*inputs).sum().backward()
+        for _ in range(2):
+            twin(*inputs).sum().backward()
         with capturing(), recording() as log:
             out = twin(*inputs)
             grads = torch.autograd.grad(out.sum(), [*twin.parameters()])

@@ -13,6 +13,8 @@ from xxhash import xxh3_128, xxh3_128_digest
 from .. import compat, threads
 from .prepared import PreparedGraph
 
+# The options and shapes, and then what tells graphs of that shape apart.
+Key = tuple[Hashable, ...]
 MAX_RECENT = 8
 # From this size, one thread would hash for as long as a narrow product takes.
 SHARED_BYTES, BLOCKS = 2**22, 8
@@ -23,13 +25,19 @@ _GRAPHS: weakref.WeakValueDictionary[Hashable, PreparedGraph] = (
 
 class Entry(NamedTuple):
     """A graph that a layer has met. ``graph`` is None once it is evicted."""
-    key: Hashable
+    key: Key
     graph: PreparedGraph | None = None
     came_back: bool = False
     stream: int | None = None
     identity: Hashable = None
     # Once one of these is dead, another object may have its id or address.
     weakrefs: Sequence[weakref.ref[Any]] = ()
+
+    def stands_for(self, key: Key) -> bool:
+        """On an accelerator, a freed graph counts as any other of its shape.
+        """
+        return self.key == key or (self.key[0] == key[0] and isinstance(
+            storage := self.key[1], weakref.ref) and storage() is None)
 
     def has(self, identity: Hashable) -> bool:
         return (identity is not None and self.identity == identity
@@ -114,18 +122,20 @@ class GraphCache:
     def _is_newest(self, graph: PreparedGraph) -> bool:
         return bool(recent := self.recent) and recent[-1].graph is graph
 
-    def _has_come_back(self, key: Hashable) -> bool:
+    def _has_come_back(self, key: Key) -> bool:
         for age, entry in enumerate(reversed(self.recent)):
-            if entry.key == key:
+            if entry.stands_for(key):
                 return age > 0 or entry.came_back
         return False
 
-    def _others(self, key: Hashable, keep_all: bool) -> list[Entry]:
-        return [entry if keep_all or entry.came_back else Entry(entry.key)
-                for entry in self.recent if entry.key != key][1 - MAX_RECENT:]
+    def _others(self, key: Key, keep_all: bool) -> list[Entry]:
+        return [
+            entry if (keep_all or entry.came_back)
+            and not entry.stands_for(key) else Entry(entry.key)
+            for entry in self.recent if entry.key != key][1 - MAX_RECENT:]
 
 
-def _build(signature: Hashable, key: Hashable, tensors: Sequence[Tensor],
+def _build(signature: Hashable, key: Key, tensors: Sequence[Tensor],
            build: Callable[[], PreparedGraph]) -> PreparedGraph:
     with torch.inference_mode(False), torch.no_grad():
         graph = build()
@@ -156,14 +166,15 @@ _READ_ONLY = 0x100
 
 def _find_by_content(
         signature: Hashable,
-        tensors: Sequence[Tensor]) -> tuple[Hashable, PreparedGraph | None]:
+        tensors: Sequence[Tensor]) -> tuple[Key, PreparedGraph | None]:
     """Returns the key of these tensors, and their graph if a layer holds it.
     """
     if _is_hashed(tensors[0]):
-        key = (signature, *map(digest, tensors))
+        key: Key = (signature, *map(digest, tensors))
         return key, _GRAPHS.get(key)
-    # It tries the graph at these addresses, or else the newest of this shape.
-    key = (signature, *[tensor.data_ptr() for tensor in tensors])
+    # It tries the graph in this memory, or else the newest of this shape.
+    key = (signature, weakref.ref(tensors[-1].untyped_storage()),
+           *[tensor.data_ptr() for tensor in tensors])
     graph = _GRAPHS.get(key) or _GRAPHS.get(signature)
     return key, graph if graph and _are_equal(tensors, graph.inputs) else None
 
