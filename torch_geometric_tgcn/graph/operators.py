@@ -10,7 +10,7 @@ from torch_geometric.utils import scatter
 from ..backends import backend_for
 from ..backends.csr import HUB_ENTRIES, for_long_sums, index_dtype
 from ..backends.reference import add_into
-from ..compat import has_values, in_script, is_eager, never
+from ..compat import has_values, in_script, is_eager, nothing
 from . import autograd, pagerank
 from .autograd import Sparse
 from .prepared import PreparedGraph
@@ -211,24 +211,39 @@ def _accumulate(out: Tensor, term: OptTensor, factor: OptTensor) -> Tensor:
 def sum_messages(messages: Tensor, index: Tensor, num_nodes: int | None,
                  dim: int, is_iterated: bool) -> Tensor:
     """In float64 where a hub or an iteration would compound the rounding."""
-    terms = messages
-    if is_iterated or (num_nodes is not None and has_hub(index, num_nodes)):
-        terms = for_long_sums(messages)
+    terms = for_long_sums(messages) if is_iterated else messages
     if num_nodes is not None and terms.dim() == 2 and is_eager():
         # Its gradient copies whole rows, where `scatter`'s gathers each value.
         sums = terms.new_zeros(num_nodes, terms.size(1))
         sums.index_add_(0, index, terms)
     else:
         sums = scatter(terms, index, dim, num_nodes)
+    if num_nodes is not None and not is_iterated:
+        _sum_hubs_again(sums, messages, index, dim)
     return sums.to(messages.dtype)
 
 
-@in_script(never)
+@in_script(nothing)
+def _sum_hubs_again(sums: Tensor, messages: Tensor, index: Tensor,
+                    dim: int) -> None:
+    """Only their messages need float64. That changes no gradient."""
+    if not has_hub(index, sums.size(dim)):
+        return
+    positions = _are_hubs(index, sums.size(dim))[index].nonzero()[:, 0]
+    hubs, ranks = index[positions].unique(return_inverse=True)
+    terms = for_long_sums(messages.detach().index_select(dim, positions))
+    exact = scatter(terms, ranks, dim, len(hubs))
+    sums.detach().index_copy_(dim, hubs, exact.to(sums.dtype))
+
+
 def has_hub(target: Tensor, num_nodes: int) -> bool:
-    if not has_values(target) or target.numel() <= HUB_ENTRIES:
-        return False
+    return (has_values(target) and target.numel() > HUB_ENTRIES
+            and bool(_are_hubs(target, num_nodes).any()))
+
+
+def _are_hubs(target: Tensor, num_nodes: int) -> Tensor:
     # On an accelerator, `bincount` would read back the bounds first.
     # In torch 2.8, MPS cannot add int64 by index.
     one = target.new_ones(1, dtype=index_dtype(target.numel()))
-    return bool(one.new_zeros(num_nodes).index_add_(
-        0, target, one.expand_as(target)).max() > HUB_ENTRIES)
+    return one.new_zeros(num_nodes).index_add_(
+        0, target, one.expand_as(target)) > HUB_ENTRIES
