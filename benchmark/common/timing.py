@@ -7,7 +7,7 @@ import random
 import time
 import tracemalloc
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +72,27 @@ def settle_allocator() -> None:
         trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, -1)
         ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+@contextmanager
+def on_all_our_cores() -> Iterator[None]:
+    """Lets a process that starts here use the cores of all our threads.
+
+    Under ``OMP_PROC_BIND``, it would inherit the main thread's one core.
+    """
+    if not hasattr(os, 'sched_getaffinity'):
+        yield
+        return
+    torch.ones(2**20).sum()  # This starts torch's threads.
+    own, cores = os.sched_getaffinity(0), set()
+    for thread in os.listdir('/proc/self/task'):
+        with suppress(ProcessLookupError):
+            cores |= os.sched_getaffinity(int(thread))
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
 
 
 def wait_until_idle() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from common import workers
+from common import timing, workers
 from common.cli import UsageError
 from common.runner import Runner
 from common.store import Record
@@ -61,7 +61,7 @@ def measure(work: Callable[..., Record], *arguments: object,
 
     The result is ``{'stopped': cause}`` if the work runs out of memory.
     """
-    with workers.pool(1) as pool:
+    with timing.on_all_our_cores(), workers.pool(1) as pool:
         pid, private = pool.submit(os.getpid).result(), 0.0
         future = pool.submit(_run, partial(work, *arguments), cap_gb)
         while not wait([future], POLL_SECONDS).done:

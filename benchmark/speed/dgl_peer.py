@@ -73,11 +73,12 @@ def dgl_process(python: Path | None) -> Iterator[DglProcess | None]:
                          f"Python of DGL's environment, as in ENV/bin/python")
     with tempfile.TemporaryDirectory() as folder:
         file = os.path.join(folder, 'tensors.npz')
-        process = subprocess.Popen(
-            [os.path.abspath(program), '-m', 'speed.dgl_worker', file],
-            cwd=Path(__file__).parents[1], env={**DEFAULTS, **os.environ},
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT, text=True, errors='replace')
+        with timing.on_all_our_cores():
+            process = subprocess.Popen(
+                [os.path.abspath(program), '-m', 'speed.dgl_worker', file],
+                cwd=Path(__file__).parents[1], env={**DEFAULTS, **os.environ},
+                stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT, text=True, errors='replace')
         try:
             yield DglProcess(process, file)
         finally:

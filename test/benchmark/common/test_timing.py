@@ -1,4 +1,9 @@
+import os
+import subprocess
+import sys
+import textwrap
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -36,3 +41,20 @@ def test_waiting_lasts_while_the_process_uses_a_core(monkeypatch):
         process_time=used.__next__, monotonic=lambda: 0, sleep=lambda _: None))
     timing.wait_until_idle()
     assert next(used) == 'not read'
+
+
+@pytest.mark.skipif(sys.platform != 'linux', reason='needs affinities')
+def test_a_child_of_bound_threads_gets_all_their_cores():
+    program = textwrap.dedent('''
+        import os, subprocess, sys
+        wanted = min(len(os.sched_getaffinity(0)), 2)
+        from common import timing
+        with timing.on_all_our_cores():
+            subprocess.run([sys.executable, '-c', 'import os; assert len('
+                            f'os.sched_getaffinity(0)) >= {wanted}'],
+                           check=True)
+    ''')
+    subprocess.run([sys.executable, '-c', program], check=True,
+                   cwd=Path(timing.__file__).parents[1], env={
+                       **os.environ, 'OMP_PROC_BIND': 'true',
+                       'OMP_NUM_THREADS': '2', 'MKL_NUM_THREADS': '2'})
