@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
+from sklearn import metrics
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_tgcn import NodeClassifier
@@ -75,7 +78,7 @@ def test_the_summary_has_each_members_score_and_weight():
 def test_scikit_learns_habits():
     data, model = towns(), quick(seed=3)
     assert not hasattr(model, 'classes_')
-    with pytest.raises(ValueError, match='not fitted'):
+    with pytest.raises(NotFittedError, match='not fitted'):
         model.predict(data)
     assert model.fit(data) is model and model.n_features_in_ == 4
     assert is_classifier(model) and not is_classifier(quick('number'))
@@ -83,10 +86,30 @@ def test_scikit_learns_habits():
     assert twin.get_params() == model.get_params()
     assert not hasattr(twin, 'classes_')
     assert twin.set_params(seed=4).seed == 4
-    with pytest.raises(ValueError, match='no option'):
+    with pytest.raises(ValueError, match="Invalid parameter 'epochs'"):
         twin.set_params(epochs=4)
     assert answers(pickle.loads(pickle.dumps(model)), data).equal(
         answers(model, data))
+
+
+def test_it_can_end_a_pipeline():
+    data = towns()
+    assert make_pipeline(quick()).fit(data).predict(data).equal(
+        quick().fit(data).predict(data))
+    with pytest.raises(ValueError, match="belong in 'data.y'"):
+        quick().fit(data, data.y)
+
+
+@pytest.mark.parametrize('metric', ['roc_auc', 'average_precision'])
+def test_a_ranking_of_several_classes(metric, tmp_path):
+    data = towns()
+    quick(metric=metric).fit(data).save(tmp_path / 'model')
+    model, test = NodeClassifier.load(tmp_path / 'model'), data.test_mask
+    assert len(model.classes_) > 2
+    wanted = getattr(metrics, f'{metric}_score')(
+        data.y[test, None].numpy() == model.classes_,
+        model.predict_proba(data)[test])
+    assert model.score(data) == pytest.approx(wanted, abs=1e-3)
 
 
 def test_one_of_several_splits():

@@ -35,7 +35,8 @@ def test_probabilities_follow_class_ids_with_gaps():
     shares = model.predict_proba(data)
     assert model.classes_.tolist() == [3, 5, 70, 10**12]
     assert torch.allclose(shares.sum(dim=1), torch.ones(300), atol=1e-5)
-    assert model.predict(data).equal(model.classes_[shares.argmax(dim=1)])
+    assert model.predict(data).tolist() == model.classes_[shares.argmax(
+        dim=1)].tolist()
     assert model.score(data) > 0.9
 
 

@@ -3,9 +3,20 @@ import math
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import f1_score, r2_score, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    f1_score,
+    r2_score,
+    roc_auc_score,
+)
 
-from torch_geometric_tgcn.train import accuracy, micro_f1, r2, roc_auc
+from torch_geometric_tgcn.train import (
+    accuracy,
+    average_precision,
+    micro_f1,
+    r2,
+    roc_auc,
+)
 
 
 def test_roc_auc_with_ties():
@@ -95,3 +106,15 @@ def test_a_label_for_each_output(metric):
 def test_accuracy_refuses_several_labels():
     with pytest.raises(ValueError, match='one class for each node'):
         accuracy(torch.randn(2, 2), torch.eye(2))
+
+
+@pytest.mark.parametrize('ours, theirs', [
+    (roc_auc, roc_auc_score), (average_precision, average_precision_score)])
+@pytest.mark.parametrize('num_classes', [2, 4])
+def test_rankings_of_classes_and_labels_with_ties(ours, theirs, num_classes):
+    logits = torch.randn(20, num_classes).double()[torch.randint(20, (200, ))]
+    y, labels = torch.arange(200) % num_classes, torch.rand(logits.shape) < 0.2
+    columns = slice(1 if num_classes == 2 else 0, None)
+    assert ours(logits, y) == pytest.approx(theirs(
+        torch.eye(num_classes)[y][:, columns], logits.softmax(1)[:, columns]))
+    assert ours(logits, labels) == pytest.approx(theirs(labels, logits))

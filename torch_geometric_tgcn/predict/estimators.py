@@ -4,12 +4,16 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
@@ -40,12 +44,8 @@ Self = TypeVar('Self', bound='NodePredictor')
 BAR = '{l_bar}{bar}| [{elapsed}<{remaining}]'
 
 
-class NotFittedError(ValueError, AttributeError):
-    """It has the bases of scikit-learn's, so that ``hasattr`` works."""
-
-
 @dataclass(eq=False, kw_only=True)
-class NodePredictor:
+class NodePredictor(BaseEstimator):
     """The base of :class:`.NodeClassifier` and :class:`.NodeRegressor`. It
     trains a few networks, and weighs them by their validation scores.
 
@@ -54,9 +54,10 @@ class NodePredictor:
         budget: Scales the work. Below 1, each network trains for fewer
             epochs. Above, for more, and the best ones get more copies.
         metric: What the validation nodes judge by: :obj:`"accuracy"` (the
-            default) or :obj:`"roc_auc"` for one class a node, :obj:`"roc_auc"`
-            (the default) or :obj:`"micro_f1"` for several labels, and
-            :obj:`"r2"` for numbers.
+            default) for one class a node, :obj:`"micro_f1"` for several
+            labels, and :obj:`"r2"` for numbers. :obj:`"roc_auc"` (the default
+            for several labels) and :obj:`"average_precision"` suit both of the
+            first two.
         directed: Whether the edges' directions mean something. By default,
             the validation nodes decide.
         read_labels: If :obj:`False`, no network takes labels as input.
@@ -77,7 +78,8 @@ class NodePredictor:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def fit(self: Self, data: Data, *, split: int | None = None) -> Self:
+    def fit(self: Self, data: Data, y: None = None, *,
+            split: int | None = None) -> Self:
         """Learns the labels :obj:`data.y`, and returns the predictor.
 
         After Ctrl-C, it warns and returns with the finished networks.
@@ -86,8 +88,12 @@ class NodePredictor:
             data: The graph. Its :obj:`x`, :obj:`edge_weight` and masks are
                 optional. Without a :obj:`val_mask`, a fifth of the training
                 labels are held out.
+            y: Must be :obj:`None`, which a scikit-learn pipeline passes.
             split: The column to take from masks that hold several splits.
         """
+        if y is not None:
+            raise ValueError("The labels belong in 'data.y'. Set that, and "
+                             "call 'fit(data)'")
         seed = check_count('seed', self.seed)
         if not (isinstance(self.budget, Real) and 0 < self.budget < math.inf):
             raise ValueError(f"'budget' must be a positive number (got "
@@ -174,25 +180,12 @@ class NodePredictor:
         """Whether Ctrl-C ended the fit."""
         return self._fitted.was_interrupted
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Returns the options, as in scikit-learn."""
-        return {one.name: getattr(self, one.name) for one in fields(self)}
-
-    def set_params(self: Self, **options: Any) -> Self:
-        """Changes options, as in scikit-learn."""
-        if unknown := options.keys() - self.get_params().keys():
-            raise ValueError(f"{type(self).__name__} has no option "
-                             f"{sorted(unknown)}")
-        vars(self).update(options)
-        return self
-
     def __sklearn_is_fitted__(self) -> bool:
         return '_result' in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags
-        return Tags('regressor' if self._predicts_numbers else 'classifier',
-                    TargetTags(required=False))
+    def __sklearn_tags__(self) -> Tags:
+        return replace(super().__sklearn_tags__(), estimator_type=(
+            'regressor' if self._predicts_numbers else 'classifier'))
 
     def save(self, path: str | os.PathLike) -> None:
         """Writes one file, which holds no pickle. A failure leaves any old
@@ -217,9 +210,7 @@ class NodePredictor:
 
     @property
     def _fitted(self) -> fitted.Fitted:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted "
-                                 f"yet. Call 'fit' first")
+        check_is_fitted(self)
         return self._result
 
     def _checked_device(self) -> torch.device:
@@ -344,9 +335,9 @@ class NodeClassifier(NodePredictor):
     _predicts_numbers = False
 
     @property
-    def classes_(self) -> Tensor:
+    def classes_(self) -> np.ndarray:
         """The class of each column of :meth:`predict_proba`."""
-        return self._fitted.targets.classes.clone()
+        return self._fitted.targets.classes.numpy().copy()
 
     def predict_proba(self, data: Data, *, read_labels: bool = True) -> Tensor:
         """Returns each node's probability of each class or label. It takes

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..train import Metric, accuracy, micro_f1, r2, roc_auc
+from ..train import Metric, accuracy, average_precision, micro_f1, r2, roc_auc
 from ..train.tasks import MULTICLASS, MULTILABEL, Task
 from .graph import Graph
 from .labels import Labels
 from .networks import Inputs
 
 METRICS: dict[str, dict[str, Metric]] = {
-    'multiclass': {'accuracy': accuracy, 'roc_auc': roc_auc},
-    'multilabel': {'roc_auc': roc_auc, 'micro_f1': micro_f1},
+    'multiclass': {'accuracy': accuracy, 'roc_auc': roc_auc,
+                   'average_precision': average_precision},
+    'multilabel': {'roc_auc': roc_auc, 'micro_f1': micro_f1,
+                   'average_precision': average_precision},
     'regression': {'r2': r2},
 }
 MIN_WEIGHT = 0.01
@@ -129,12 +131,13 @@ class Mixture:
 
     def table(self, score: float) -> str:
         weights, free = self.weights(), self.weights(labels=False)
-        lines = [f"{'member':16} {self.metric:>8}  copies  weight  "
+        width = max(len(self.metric), 8)
+        lines = [f"{'member':16} {self.metric:>{width}}  copies  weight  "
                  f"without labels"]
-        lines += [f'{one.name:16} {one.score:8.4f}  {len(one.copies):6}  '
-                  f'{weights.get(one.name, 0):6.2f}  '
+        lines += [f'{one.name:16} {one.score:{width}.4f}  '
+                  f'{len(one.copies):6}  {weights.get(one.name, 0):6.2f}  '
                   f'{free.get(one.name, 0):14.2f}' for one in self.members]
-        return '\n'.join([*lines, f"{'mixture':16} {score:8.4f}  on "
+        return '\n'.join([*lines, f"{'mixture':16} {score:{width}.4f}  on "
                           f"{self.num_val:,} validation nodes"])
 
     def _unaided(self, member: Member, inputs: Inputs, y: Any) -> Tensor:

@@ -2,7 +2,7 @@
 from .consistency import Consistency
 from .loop import History, fit
 from .metrics import Metric as Metric
-from .metrics import accuracy, micro_f1, r2, roc_auc
+from .metrics import accuracy, average_precision, micro_f1, r2, roc_auc
 
-__all__ = ['Consistency', 'History', 'accuracy', 'fit', 'micro_f1', 'r2',
-           'roc_auc']
+__all__ = ['Consistency', 'History', 'accuracy', 'average_precision', 'fit',
+           'micro_f1', 'r2', 'roc_auc']

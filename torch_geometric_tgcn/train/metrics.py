@@ -23,25 +23,24 @@ def accuracy(logits: Tensor, y: Tensor) -> float:
 
 
 def roc_auc(logits: Tensor, y: Tensor) -> float:
-    """The area under the ROC curve, for the classes 0 and 1.
+    """The area under the ROC curve. Of two classes, 1 is the positive one.
 
-    With a label for each logit, it is the mean over the columns that have both
-    values. A negative or NaN label means none. A NaN among the logits gives
-    NaN.
+    With more classes, it is the mean over each class against the rest. With a
+    label for each logit, it is the mean over the columns. Both means leave out
+    those that no node has, or that every node has.
+
+    A negative or NaN label means none. A NaN among the logits gives NaN.
     """
-    if logits.dim() == 2 and logits.size(1) in (1, *y.shape[1:]):
-        columns = _binary_columns(logits, y)
-    else:
-        logits, y = _with_a_class(logits, y)
-        # A difference in 16 bits would round distinct margins into ties.
-        margins = logits.to(working_dtype(logits)).diff()
-        columns = [(margins.flatten(), y)] if logits.size(1) == 2 else []
-    areas = [_area(score, y) for score, y in columns
-             if y.any() and not y.all()]
-    if not areas:
-        raise ValueError("ROC AUC needs two logits for each node or one for "
-                         "each label, and nodes of both the classes 0 and 1")
-    return fmean(areas)
+    return _mean_of_rankings(_area, logits, y)
+
+
+def average_precision(logits: Tensor, y: Tensor) -> float:
+    """The mean precision at the score of each positive node.
+
+    Chance scores about the share of positives. It takes classes and labels as
+    :func:`roc_auc` does.
+    """
+    return _mean_of_rankings(_precision, logits, y)
 
 
 def micro_f1(logits: Tensor, y: Tensor) -> float:
@@ -74,9 +73,34 @@ def check_classes(y: Tensor, num_outputs: int) -> None:
             f" for each, and give unlabelled nodes a negative label")
 
 
+def _mean_of_rankings(metric: Metric, logits: Tensor, y: Tensor) -> float:
+    if logits.dim() == 2 and logits.size(1) in (1, *y.shape[1:]):
+        columns = _binary_columns(logits, y)
+    else:
+        logits, y = _with_a_class(logits, y)
+        if logits.size(1) == 2:
+            # A difference in 16 bits would round distinct margins into ties.
+            columns = [(logits.to(working_dtype(logits)).diff().flatten(), y)]
+        else:
+            scores = logits.detach().cpu().double().log_softmax(dim=1)
+            columns = [(score, y.cpu() == label)
+                       for label, score in enumerate(scores.t())]
+    values = [math.nan if score.isnan().any() else metric(score, y)
+              for score, y in columns if y.any() and not y.all()]
+    if not values:
+        raise ValueError("A score of a ranking needs nodes of two classes, or "
+                         "nodes with and without one of several labels")
+    return fmean(values)
+
+
+def _precision(score: Tensor, y: Tensor) -> float:
+    every, positive = (-score).sort().values, (-score[y == 1]).sort().values
+    hits, flagged = (torch.searchsorted(ranked, positive, right=True).cpu()
+                     for ranked in (positive, every))
+    return float((hits.double() / flagged).mean())
+
+
 def _area(score: Tensor, y: Tensor) -> float:
-    if score.isnan().any():
-        return math.nan
     negative, positive = score[y == 0].sort().values, score[y == 1]
     # The mean of the two ranks counts a tie as half.
     wins = (torch.searchsorted(negative, positive) +
