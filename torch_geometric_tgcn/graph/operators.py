@@ -227,9 +227,9 @@ def sum_messages(messages: Tensor, index: Tensor, num_nodes: int | None,
 def _sum_hubs_again(sums: Tensor, messages: Tensor, index: Tensor,
                     dim: int) -> None:
     """Only their messages need float64. That changes no gradient."""
-    if not has_hub(index, sums.size(dim)):
+    if (is_hub := _find_hubs(index, sums.size(dim))) is None:
         return
-    positions = _are_hubs(index, sums.size(dim))[index].nonzero()[:, 0]
+    positions = is_hub[index].nonzero()[:, 0]
     hubs, ranks = index[positions].unique(return_inverse=True)
     terms = for_long_sums(messages.detach().index_select(dim, positions))
     exact = scatter(terms, ranks, dim, len(hubs))
@@ -237,13 +237,16 @@ def _sum_hubs_again(sums: Tensor, messages: Tensor, index: Tensor,
 
 
 def has_hub(target: Tensor, num_nodes: int) -> bool:
-    return (has_values(target) and target.numel() > HUB_ENTRIES
-            and bool(_are_hubs(target, num_nodes).any()))
+    return _find_hubs(target, num_nodes) is not None
 
 
-def _are_hubs(target: Tensor, num_nodes: int) -> Tensor:
+def _find_hubs(target: Tensor, num_nodes: int) -> OptTensor:
+    """A mask of the hubs, if the edges can be read and have any."""
+    if not has_values(target) or target.numel() <= HUB_ENTRIES:
+        return None
     # On an accelerator, `bincount` would read back the bounds first.
     # In torch 2.8, MPS cannot add int64 by index.
     one = target.new_ones(1, dtype=index_dtype(target.numel()))
-    return one.new_zeros(num_nodes).index_add_(
+    is_hub = one.new_zeros(num_nodes).index_add_(
         0, target, one.expand_as(target)) > HUB_ENTRIES
+    return is_hub if is_hub.any() else None

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.typing import OptTensor
 
 from ..compat import in_script, nothing
+from .degree import node_sums
 
 # Copying this many values should take no longer than launching a reduction.
 MAX_COPIED = 2**15
@@ -76,9 +77,8 @@ def check_graph(edge_index: Tensor, edge_weight: OptTensor,
             f"'edge_weight' holds a value that is not finite in "
             f"{edge_weight.dtype}. Remove or replace its NaN and inf entries")
     if max(-lowest, highest) > MAX_MODERATE_WEIGHT and not is_finite(*(
-            edge_weight.new_zeros(num_nodes).index_add_(0, end,
-                                                        edge_weight.detach())
-            for end in edge_index)):
+            node_sums(end, edge_weight.detach(), num_nodes)
+            for end in edge_index.long())):
         raise ValueError("A node's degree overflows. Scale the edge weights "
                          "down")
     return lowest >= 1 / MAX_MODERATE_WEIGHT and highest <= MAX_MODERATE_WEIGHT

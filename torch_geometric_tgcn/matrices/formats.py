@@ -9,8 +9,6 @@ from torch_geometric.utils import is_torch_sparse_tensor
 from ..compat import in_script, nothing
 from ..signals import check_signal
 
-SPARSE_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
-
 
 def edges_for(x: Tensor, node_dim: int, graph: Adj,
               edge_weight: OptTensor) -> tuple[Tensor, OptTensor]:
@@ -31,7 +29,7 @@ def stored_tensors(x: Tensor, graph: Adj, edge_weight: OptTensor,
     if isinstance(graph, SparseTensor):
         _check_sparse([graph.size(0), graph.size(1)], edge_weight, num_nodes)
         tensors = [part for part in graph.csr() if part is not None]
-    elif isinstance(graph, Tensor) and graph.layout in SPARSE_LAYOUTS:
+    elif is_torch_sparse_tensor(graph):
         _check_sparse(list(graph.shape), edge_weight, num_nodes)
         tensors = sparse_tensors(graph)
     else:

@@ -91,7 +91,8 @@ def sparse_operator(matrix: RepresentingMatrix, x: Tensor, node_dim: int,
         if uses_cache:
             build = partial(_prepare, base, graph, edge_weight, options)
             prepared = cache.find(key, tensors, build, inputs)
-            if cached and x.is_cuda and torch.is_grad_enabled():
+            if (cached and x.is_cuda and prepared.is_sorted
+                    and torch.is_grad_enabled()):
                 prepared.t()  # A later capture could not sort it.
         elif inputs and is_captured(x):
             prepared = cache.find_for_capture(key, tensors, inputs)

@@ -276,9 +276,9 @@ class TaylorLayer(Scriptable):
             return self._convolve(S, x)
 
     def _convolve(self, S: Operator, x: Tensor) -> Tensor:
-        bias = self.bias
-        if self.order == 1 and self.coefficients() is None:
-            weight = bare_weight(getattr(self, 'lin', None), x, bias)
+        lin, bias = getattr(self, 'lin', None), self.bias
+        if self.order == 1 and lin is not None and self.coefficients() is None:
+            weight = bare_weight(lin, x, bias)
             if weight is not None and (out := S.fused_layer(
                     x, weight, bias)) is not None:
                 return out
