@@ -14,10 +14,11 @@ from common.settings import Settings
 from .runs import repeat, scores_of
 
 LABELS = {'mlp': 'MLP', 'gcn': 'GCN', 'sage': 'GraphSAGE', 'appnp': 'APPNP',
-          'resgcn': 'Residual GCN', 'boosting': 'Boosting',
-          'taylornet': 'TaylorNet'}
+          'resgcn': 'Residual GCN', 'lightgbm': 'LightGBM',
+          'propagation': 'Label propagation', 'taylornet': 'TaylorNet'}
 NETWORK = {'hidden': 64, 'epochs': 400, 'patience': 48, 'eval_every': 3}
-TREES = {'lr': 0.1, 'epochs': 300, 'patience': 10, 'max_features': 0.3}
+USUAL = {'lightgbm': {'lr': 0.1, 'epochs': 500, 'patience': 20},
+         'propagation': {'layers': 50}}
 FEW = {'dropout': 0.7, 'weight_decay': 5e-3}
 SOME = {'dropout': 0.5, 'weight_decay': 5e-4}
 MANY = {'dropout': 0.2, 'weight_decay': 5e-5}
@@ -35,20 +36,22 @@ CANDIDATES: dict[str, list[dict[str, Any]]] = {
         {**SOME, 'layers': 3, 'input_dropout': 0.4},
         {'layers': 10, 'hidden': 32, 'dropout': 0.15, 'weight_decay': 0.0,
          'patience': 90}],
-    'boosting': [
-        {'layers': 2, 'max_leaf_nodes': 4, 'min_samples_leaf': 5},
-        {'layers': 1, 'max_leaf_nodes': 8, 'min_samples_leaf': 10},
-        {'layers': 2, 'max_leaf_nodes': 24, 'min_samples_leaf': 20}],
+    'lightgbm': [
+        {},
+        {'num_leaves': 4, 'min_data_in_leaf': 5, 'feature_fraction': 0.3},
+        {'num_leaves': 15, 'min_data_in_leaf': 10, 'feature_fraction': 0.3}],
+    'propagation': [{'alpha': 0.5}, {'alpha': 0.9}, {'alpha': 0.99}],
     'taylornet': [{}, {'teleport': 0.1}, {**MANY, 'input_dropout': 0.0}],
 }
-# A run of the search has 60 to 80 validation nodes on these.
-CHOICE_RUNS = {'Texas': 5, 'Wisconsin': 5}
+# A run of the search has few validation nodes, or few positives, on these.
+CHOICE_RUNS = {'Texas': 5, 'Wisconsin': 5, 'london_income': 3,
+               'books_outliers': 5}
 
 
 def candidates(dataset: str, split: str, model: str) -> list[Settings]:
     found = []
     for changes in CANDIDATES[model]:
-        options = {**(TREES if model == 'boosting' else NETWORK), **changes,
+        options = {**USUAL.get(model, NETWORK), **changes,
                    'prepare_features': True}
         own = {field.name: options.pop(field.name)
                for field in fields(Settings)

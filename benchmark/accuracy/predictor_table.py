@@ -34,16 +34,25 @@ ROWS = (
     Row('pcg', 'own', 'ROC AUC'),
     *(Row(name, '60/20/20') for name in ('Computers', 'USA', 'Amherst41')),
     Row('us_county', '60/20/20', 'R²'),
+    *(Row(name, '60/20/20', 'R²')
+      for name in ('houses', 'chicago_roads', 'london_income')),
+    *(Row(name, '60/20/20', 'ROC AUC')
+      for name in ('german_credit', 'books_outliers')),
+    *(Row(name, '60/20/20')
+      for name in ('johns_hopkins', 'facebook_pages', 'lastfm')),
+    *(Row(name, '20-labels') for name in ('Cora_ML', 'USA', 'lastfm')),
 )
-LARGE = ('PubMed', 'Minesweeper', 'Tolokers', 'Computers')  # 10,000 nodes up.
+LARGE = ('PubMed', 'Minesweeper', 'Tolokers', 'Computers', 'houses',
+         'johns_hopkins', 'facebook_pages', 'lastfm')
 # The predictor first ran on these once its design was fixed.
-HELD_OUT = ('Wisconsin', 'Actor', 'Computers', 'squirrel_filtered', 'pcg')
+HELD_OUT = ('london_income', 'books_outliers', 'facebook_pages')
 PUBLISHED = {
     'public': {'Cora': 85.5, 'CiteSeer': 75.4, 'PubMed': 82.7},
     'geom-gcn': {'Cora': 88.5, 'CiteSeer': 78.3, 'PubMed': 90.3, 'Texas': 88.4,
                  'Wisconsin': 89.4, 'Actor': 37.9},
     'own': {'Minesweeper': 97.9, 'Tolokers': 85.9, 'squirrel_filtered': 45.0},
     '60/20/20': {'Computers': 94.1},
+    '20-labels': {},
 }
 Columns = dict[str, list[Any]]
 

@@ -6,20 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from common import training
+from common import tasks, training
 from common.cli import UsageError
 from common.runner import Job, Runner
 from common.settings import Settings
 from common.store import Record
 
-from . import boosting
+from . import boosting, propagation
 from .variants import EDITS
 
+WITHOUT_NETWORK = {'lightgbm': boosting.predict,
+                   'propagation': propagation.predict}
 
-def among(tasks: Sequence[tuple], names: Sequence[str]) -> list[tuple]:
-    found = [task for task in tasks if task[0] in names]
+
+def among(cells: Sequence[tuple], names: Sequence[str]) -> list[tuple]:
+    found = [cell for cell in cells if cell[0] in names]
     if not found:
-        known = dict.fromkeys(task[0] for task in tasks)
+        known = dict.fromkeys(cell[0] for cell in cells)
         raise UsageError(f"this table has only {', '.join(known)}")
     return found
 
@@ -46,11 +49,16 @@ def scores_of(runner: Runner, cells: dict[tuple, list[Job]],
 def train(settings: Settings, root: Path, device: str, run: int,
           for_choice: bool, edit: str | None = None) -> Record:
     """With ``for_choice``, it has a search's seeds and no test score."""
-    if settings.model == 'boosting':
-        return boosting.train(settings, root, run, for_choice)
+    seed = training.CHOICE_SEED if for_choice else 0
+    if settings.model in WITHOUT_NETWORK:
+        data = training.split_graph(settings, root, seed, run)
+        out = WITHOUT_NETWORK[settings.model](settings, root, data, run)
+        return {part: training.percent(tasks.score(data, out,
+                                                   data[f'{part}_mask']))
+                for part in (['val'] if for_choice else ['val', 'test'])}
     _, history = training.train_once(
-        settings, root, training.CHOICE_SEED if for_choice else 0, run, device,
-        fast_peers=True, scores_test=not for_choice, edit=EDITS.get(edit))
+        settings, root, seed, run, device, fast_peers=True,
+        scores_test=not for_choice, edit=EDITS.get(edit))
     result = {'val': training.percent(training.steady_val_score(history)),
               'best_epoch': history.best_epoch, 'device': device}
     if not for_choice:

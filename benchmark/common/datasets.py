@@ -25,7 +25,7 @@ from torch_geometric.utils import (
 from torch_geometric_tgcn.predict.features import Features
 from torch_geometric_tgcn.predict.graph import Graph
 
-from . import npz, splits, tasks
+from . import csv_graphs, npz, splits, tasks
 from .cli import UsageError, first_line, naming, path
 from .settings import Settings
 
@@ -44,10 +44,15 @@ CLASSES = {
 }
 DATASETS = tuple(CLASSES)
 # PyG has no class for these. Each is the file `<root>/Own/<name>.npz`.
-OWN = ('squirrel_filtered', 'us_county', 'pcg')
-NAMES = (*DATASETS, *OWN)
+OWN = ('squirrel_filtered', 'us_county', 'pcg', 'books_outliers', 'lastfm')
+# Each is `<root>/Tables/<name>_nodes.csv` and `<name>_edges.csv`.
+TABLES = tuple(csv_graphs.COLUMNS)
+NAMES = (*DATASETS, *OWN, *TABLES)
 # These list each undirected edge once, in an order that can tell the class.
-LISTED_ONCE = ('USA', 'squirrel_filtered')
+LISTED_ONCE = ('USA', 'squirrel_filtered', *TABLES)
+METRICS = {**dict.fromkeys([*SCORED_BY_AUC, 'books_outliers'], 'roc_auc'),
+           **{name: columns.metric
+              for name, columns in csv_graphs.COLUMNS.items()}}
 CITATION = (*PLANETOID, 'Cora_ML')
 SPLITS = (*splits.DRAWN, *splits.STORED)
 STORED_SPLITS = {
@@ -102,8 +107,7 @@ def as_stored(name: str, root: Path, split: str, directed: bool,
         data = open_dataset(CLASSES[name], root, *arguments, **options)[0]
     else:
         data = copy.copy(_read(name, root))
-    if name in SCORED_BY_AUC:
-        metric = metric or 'roc_auc'
+    metric = metric or METRICS.get(name)
     with naming(name):
         if split == 'own' and 'train_mask' not in data:
             raise UsageError("it has no masks, and so no 'own' split")
@@ -147,12 +151,15 @@ def _undirected(data: Data) -> tuple[Tensor, Tensor | None]:
 
 @cache
 def _read(name: str, root: Path) -> Data:
-    file = root / 'Own' / f'{name}.npz' if name in OWN else path(name)
-    if name in OWN and not file.exists():
+    file = (root / 'Own' / f'{name}.npz' if name in OWN else
+            root / 'Tables' / f'{name}_nodes.csv' if name in TABLES else
+            path(name))
+    if name in NAMES and not file.exists():
         raise UsageError(f'{file} is missing, and PyG has no download for it; '
                          f'docs/benchmarks.md says where it comes from')
     with naming(str(file)):
-        return npz.read(file)
+        return csv_graphs.read(name, root) if name in TABLES else npz.read(
+            file)
 
 
 def open_dataset(class_name: str, root: Path, *arguments: Any,

@@ -9,10 +9,11 @@ from .tasks import is_labelled
 MASKS = ('train_mask', 'val_mask', 'test_mask')
 # Where the shares of training and validation nodes end.
 SHARES = {'random': (0.1, 0.4), '60/20/20': (0.6, 0.8)}
-DRAWN = (*SHARES, 'per-class')
+DRAWN = (*SHARES, 'per-class', '20-labels')
 STORED = ('public', 'geom-gcn', 'own')
 # The sizes in PyG's `benchmark/citation`.
 TRAIN_PER_CLASS, NUM_VAL, NUM_TEST = 20, 500, 1000
+FEW_LABELS = [15, 20]  # Where a class's training and validation nodes end.
 
 
 def masks(data: Data, split: str, seed: int, run: int) -> dict[str, Tensor]:
@@ -25,6 +26,9 @@ def masks(data: Data, split: str, seed: int, run: int) -> dict[str, Tensor]:
         found = _draw(labelled, [*ends, count], generator)
     elif split == 'per-class':
         found = _per_class(data.y, generator)
+    elif split == '20-labels':
+        train, val = _from_each_class(data.y, FEW_LABELS, generator)
+        found = [train, val, labelled & ~train & ~val]
     else:
         tables = [data[key].reshape(len(labelled), -1) for key in MASKS]
         found = [table[:, run % table.size(1)].bool() & labelled
@@ -45,12 +49,17 @@ def _draw(among: Tensor, ends: list[int],
             for start, end in zip([0, *ends[:-1]], ends, strict=True)]
 
 
-def _per_class(y: Tensor, generator: torch.Generator) -> list[Tensor]:
+def _from_each_class(y: Tensor, ends: list[int],
+                     generator: torch.Generator) -> list[Tensor]:
     if y.dim() > 1:
-        raise UsageError("the 'per-class' split needs one class a node")
-    train = torch.zeros_like(y, dtype=torch.bool)
-    for label in range(int(y.max()) + 1):
-        train |= _draw(y == label, [TRAIN_PER_CLASS], generator)[0]
+        raise UsageError('this split needs one class a node')
+    drawn = [_draw(y == label, ends, generator)
+             for label in range(int(y.max()) + 1)]
+    return [torch.stack(part).any(dim=0) for part in zip(*drawn, strict=True)]
+
+
+def _per_class(y: Tensor, generator: torch.Generator) -> list[Tensor]:
+    train, = _from_each_class(y, [TRAIN_PER_CLASS], generator)
     rest = (y >= 0) & ~train
     if rest.sum() <= NUM_VAL:
         raise UsageError(

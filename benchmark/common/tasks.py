@@ -64,6 +64,16 @@ def only_on(y: Tensor, mask: Tensor) -> Tensor:
                                                           math.nan)
 
 
+def as_sums(y: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """These nodes' labels with a column for each output and 0 for none, and
+    beside them 1 wherever one is known."""
+    if y.dim() == 1:
+        y = (y[:, None] == torch.arange(num_outputs(y))).double().where(
+            y[:, None] >= 0, math.nan)
+    y = only_on(y.double(), mask)
+    return y.nan_to_num(), (~y.isnan()).double()
+
+
 def standardised(y: Tensor, mask: Tensor) -> Tensor:
     """Each column then has the mean 0 and the variance 1 on these nodes."""
     y = y - y[mask].nanmean(dim=0)
