@@ -38,6 +38,13 @@ def answers(model, data, **options):
     return getattr(model, 'predict_proba', model.predict)(data, **options)
 
 
+def members(model):
+    """Each member's row of the summary, by name."""
+    table = model.summary().split('\nmember')[1].splitlines()[1:]
+    return {name: list(map(float, cells))
+            for name, *cells in map(str.split, table)}
+
+
 def changed(data, **values):
     """A copy with these attributes. ``None`` deletes one."""
     data = data.clone()

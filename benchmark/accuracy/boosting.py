@@ -24,8 +24,9 @@ def predict(settings: Settings, root: Path, data: Data, seed: int) -> Tensor:
     """``epochs`` counts the trees of each output. The test nodes also see the
     validation labels around them."""
     walk, own = _columns(settings.dataset, root)
-    x, test_x = (sparse.hstack([own, _labels_around(walk, data.y, mask)], 'csr')
-                 for mask in (data.train_mask, data.train_mask | data.val_mask))
+    x, test_x = (
+        sparse.hstack([own, _labels_around(walk, data.y, mask)], 'csr')
+        for mask in (data.train_mask, data.train_mask | data.val_mask))
     outputs = [_predict(settings, data, x, test_x, y, seed)
                for y in data.y.reshape(len(data.y), -1).t()]
     if data.task == 'multiclass':

@@ -119,18 +119,22 @@ def _baselines(runner: Runner, rows: Sequence[Row]) -> Columns:
             for model, label in baselines.LABELS.items()}
 
 
+def fits(runner: Runner, row: Row, count: int | None = None, budget: float = 1,
+         **labels: int) -> list[Job]:
+    """``labels`` may name how many to draw, in place of the row's split."""
+    budget *= QUICK_BUDGET if runner.epochs else 1
+    options = {} if budget == 1 else {'budget': budget}
+    settings = Settings(row.dataset, 'auto', row.split, options=options)
+    return [Job('accuracy/auto', {'dataset': row.dataset, 'split': row.split,
+                                  'options': options, 'run': run, **labels},
+                partial(predictor.fit, settings, runner.root, 0, run,
+                        runner.device, **labels))
+            for run in range(min(count or _runs(row), runner.runs))]
+
+
 def _ours(runner: Runner, rows: Sequence[Row]) -> tuple[Columns, Columns]:
     """The scores, and the times."""
-    options = {'budget': QUICK_BUDGET} if runner.epochs else {}
-    cells = {
-        row: [Job('accuracy/auto', {'dataset': row.dataset, 'split': row.split,
-                                    'options': options, 'run': run},
-                  partial(predictor.fit,
-                          Settings(row.dataset, 'auto', row.split,
-                                   options=options),
-                          runner.root, 0, run, runner.device))
-              for run in range(min(_runs(row), runner.runs))]
-        for row in rows}
+    cells = {row: fits(runner, row) for row in rows}
 
     def column(name: str) -> list[np.ndarray]:
         return list(scores_of(runner, cells, name).values())

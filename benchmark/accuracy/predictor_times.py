@@ -20,15 +20,16 @@ from torch_geometric_tgcn import NodeClassifier
 
 from .predictor_table import QUICK_BUDGET
 
-GENERATED, EDGES, QUICK_EDGES = 'generated', 12_000_000, 100_000
+GENERATED = {'generated': 12_000_000, 'generated, large': 120_000_000}
+QUICK_EDGES = 100_000
 SPLITS = {'Cora': 'public', 'PubMed': 'geom-gcn', 'Tolokers': 'own',
           'Computers': '60/20/20'}
 
 
 def table(runner: Runner, names: Sequence[str]) -> str:
-    """The generated graph is always there, as it needs no data."""
+    """The generated graphs are always there, as they need no data."""
     rows, threads = [], torch.get_num_threads()
-    for name in [*(name for name in SPLITS if name in names), GENERATED]:
+    for name in [*(name for name in SPLITS if name in names), *GENERATED]:
         key = {'graph': name, 'quick': bool(runner.epochs), 'threads': threads}
         result = runner.result(Job('accuracy/auto_times', key,
                                    partial(_measure, runner.root, **key)))
@@ -51,16 +52,15 @@ def _measure(root: Path, graph: str, quick: bool, threads: int) -> Record:
 
 def _fit(root: Path, graph: str, quick: bool, threads: int) -> Record:
     torch.set_num_threads(threads)
-    if graph == GENERATED:
-        data = _generated(QUICK_EDGES if quick else EDGES)
+    if graph in GENERATED:
+        data = _generated(QUICK_EDGES if quick else GENERATED[graph])
     else:
         data = predictor.split_graph(Settings(graph, 'auto', SPLITS[graph]),
                                      root, 0, 0)
     model = NodeClassifier(budget=QUICK_BUDGET if quick else 1,
                            metric=data.get('metric'), progress_bar=False)
     start = time.perf_counter()
-    if model.fit(data).interrupted_:
-        raise KeyboardInterrupt
+    predictor.finished(model.fit(data))
     return {'seconds': time.perf_counter() - start, 'nodes': data.num_nodes,
             'edges': data.num_edges, 'val': model.val_score_,
             'weights': model.weights_}

@@ -8,7 +8,7 @@ from common.runner import Runner
 from common.settings import Settings
 from common.tables import difference, markdown, signed, spread
 
-from . import predictor_table, predictor_times, tuned
+from . import predictor_checks, predictor_table, predictor_times, tuned
 from .runs import among, repeat, scores_of
 
 RUNS, CHOICE_RUNS = 10, 2
@@ -165,5 +165,8 @@ TABLES = {
     'tuned_times': tuned_times,
     'predictor': predictor_table.table,
     'predictor_summary': predictor_table.summary,
+    'predictor_reported': predictor_checks.reported,
+    'predictor_noise': predictor_checks.noise,
+    'predictor_budgets': predictor_checks.budgets,
     'predictor_times': predictor_times.table,
 }

@@ -192,7 +192,7 @@ def prepared_features(name: str, root: Path, metric: str | None) -> Tensor:
     """What the one-call predictor makes of a graph's columns and degrees."""
     data = as_stored(name, root, 'random', True, metric)
     graph = Graph.of(data)
-    return Features.measure(data.x, graph).readings()[0](data.x, graph)
+    return Features.measure(data.x, graph)(data.x, graph)
 
 
 @cache

@@ -40,6 +40,13 @@ def masks(data: Data, split: str, seed: int, run: int) -> dict[str, Tensor]:
     return dict(zip(MASKS, found, strict=True))
 
 
+def only_so_many(y: Tensor, count: int, seed: int) -> dict[str, Tensor]:
+    """So many training nodes, and all other labelled ones for the test."""
+    return dict(zip(MASKS, _draw(is_labelled(y), [count, count, len(y)],
+                                 torch.Generator().manual_seed(seed)),
+                    strict=True))
+
+
 def _draw(among: Tensor, ends: list[int],
           generator: torch.Generator) -> list[Tensor]:
     """Shuffles these nodes, and cuts them at the ends."""

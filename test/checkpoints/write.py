@@ -23,24 +23,27 @@ from reference import (
     make_net,
 )
 from torch_geometric_tgcn import TaylorConv
+from torch_geometric_tgcn.predict import stacking
 from torch_geometric_tgcn.predict.trainer import Trainer
 from torch_geometric_tgcn.transforms import Powers, SparseFeatures
 from towns import answers, quick, towns
 
 
-def write_predictor(file):
+def write_predictor(file, task):
     """It has numbers with gaps among words, and repeated, directed edges."""
     torch.manual_seed(0)
-    data = towns('numbers', width=140)
-    data.x[:, 3:], data.x[::7, 1] = data.x[:, 3:] > 2, torch.nan
+    data = towns(task, size=420, width=140)
+    data.x[:, 3:] = data.x[:, 3:] * (data.x[:, 3:] > 2)
+    data.x[::7, 1] = torch.nan
     data.x = data.x.to_sparse()
     data.edge_index = data.edge_index[:, torch.randint(data.num_edges, [999])]
-    model = quick('numbers', budget=0.1, directed=True)
-    # Each member is to be tried, and to count.
-    with (mock.patch.object(Trainer, '_is_worth_a_try', lambda *_: True),
-          mock.patch.object(Trainer, 'leads', lambda *_: False),
-          mock.patch.object(Trainer, '_most_wanted',
-                            lambda self: self.plan.recipes[0])):
+    model = quick(task, directed=True)
+    # Each kind of model is to count, and the file is to stay small.
+    names = ('linear', 'propagation', 'trees+labels', 'mlp+directions',
+             'taylornet', 'consistent', 'directed', 'directed+labels')
+    with (mock.patch.object(Trainer, '_is_worth_a_try',
+                            lambda _, recipe: recipe.name in names),
+          mock.patch.object(stacking, 'WEIGHT_PENALTY', 1e3)):
         model.fit(data)
     print(model.summary())
     model.save(file)
@@ -101,7 +104,8 @@ if __name__ == '__main__':
         torch.save({'x': SparseFeatures()(Data(x=x)).x, 'places': places,
                     'values': values}, file)
 
-    # `classifier.safetensors` and `regressor.safetensors` have version 1.
-    file = Path(__file__).with_name('regressor_v2.safetensors')
-    if not file.exists():
-        write_predictor(file)
+    # The predictors with no version in their names have version 1.
+    for name, task in (('classifier', 'classes'), ('regressor', 'numbers')):
+        file = Path(__file__).with_name(f'{name}_v3.safetensors')
+        if not file.exists():
+            write_predictor(file, task)

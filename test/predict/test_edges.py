@@ -6,7 +6,7 @@ from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import coalesce, from_networkx
 
 from torch_geometric_tgcn.predict import budget
-from towns import answers, changed, quick, towns
+from towns import answers, changed, members, quick, towns
 
 
 def listed_once(data):
@@ -40,7 +40,7 @@ def test_directions_count_where_they_tell_the_class():
     # Each node has as many edges, but one class only receives them.
     data.edge_index = torch.stack([givers, takers])
     model = quick(budget=0.2, read_labels=False).fit(data)
-    assert max(model.weights_, key=model.weights_.get) == 'directed'
+    assert 'direct' in max(model.weights_, key=model.weights_.get)
     assert model.score(data) == 1
 
 
@@ -73,13 +73,12 @@ def test_a_graph_at_the_limit_of_the_budget_keeps_its_directions(monkeypatch):
 def test_directed_members_need_no_lead_where_the_user_says_so():
     data = towns()
     data.edge_index = listed_once(data)
-    copies = {}
+    has_weight = {}
     for directed in (None, True, False):
-        rows = map(str.split, quick(budget=0.1, directed=directed).fit(
-            data).summary().splitlines())
-        copies[directed] = [int(row[2]) > 0 for row in rows
-                            if row[0] == 'directed']
-    assert copies == {None: [False], True: [True], False: []}
+        model = quick(budget=0.1, directed=directed).fit(data)
+        has_weight[directed] = [name in model.weights_ for name in
+                                members(model) if name == 'mlp+directions']
+    assert has_weight == {None: [False], True: [True], False: []}
 
 
 def test_undirected_edges_may_be_listed_either_way_or_both():

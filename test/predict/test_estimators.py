@@ -11,15 +11,14 @@ from sklearn.pipeline import make_pipeline
 from torch_geometric.data import Data, HeteroData
 
 from torch_geometric_tgcn import NodeClassifier
-from torch_geometric_tgcn.predict import trainer
-from torch_geometric_tgcn.predict.budget import MAX_WORK, Plan
-from torch_geometric_tgcn.predict.recipes import Size
-from towns import answers, changed, quick, towns
+from torch_geometric_tgcn.predict import budget, trainer
+from torch_geometric_tgcn.predict.networks import Inputs
+from towns import answers, changed, members, quick, towns
 
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(trainer, 'fit', lambda *_, **__: pytest.fail('ran'))
+    monkeypatch.setattr(trainer.Trainer, 'run', lambda _: pytest.fail('ran'))
 
 
 def test_a_seed_repeats_and_nothing_else_changes():
@@ -60,19 +59,6 @@ def test_a_default_of_float64():
         assert quick(budget=0.1).fit(data).score(data) > 0.9
     finally:
         torch.set_default_dtype(torch.float32)
-
-
-def test_the_summary_has_each_members_score_and_weight():
-    model = quick().fit(towns())
-    *members, total = [line.split()
-                       for line in model.summary().splitlines()[1:]]
-    assert float(total[1]) == pytest.approx(model.val_score_, abs=1e-4)
-    assert sum(model.weights_.values()) == pytest.approx(1)
-    for name, _, _, weight, _ in members:
-        assert float(weight) == pytest.approx(model.weights_.get(name, 0),
-                                              abs=0.005)
-    best = max(members, key=lambda row: float(row[1]))[0]
-    assert model.weights_[best] == max(model.weights_.values())
 
 
 def test_scikit_learns_habits():
@@ -126,19 +112,20 @@ def test_the_progress_bar(capsys):
     quick().fit(towns())
     assert capsys.readouterr() == ('', '')
     NodeClassifier(budget=0.03).fit(towns())
-    assert 'taylornet' in capsys.readouterr().err
+    assert 'linear' in capsys.readouterr().err
 
 
 @pytest.mark.parametrize('finished', [0, 2])
 def test_ctrl_c_keeps_what_is_finished(finished, monkeypatch, tmp_path):
     data, model, calls = towns(), quick(), []
 
-    def fit(*args, fit=trainer.fit, **kwargs):
-        calls.append(fit(*args, **kwargs))
+    def train(*args, train=trainer.Trainer._train_on_rows):
+        calls.append(train(*args))
         if len(calls) > finished:
             raise KeyboardInterrupt
+        return calls[-1]
 
-    monkeypatch.setattr(trainer, 'fit', fit)
+    monkeypatch.setattr(trainer.Trainer, '_train_on_rows', train)
     if not finished:
         with pytest.raises(KeyboardInterrupt):
             model.fit(data)
@@ -147,7 +134,7 @@ def test_ctrl_c_keeps_what_is_finished(finished, monkeypatch, tmp_path):
     with pytest.warns(UserWarning, match='interrupted') as caught:
         model.fit(data)
     assert caught[-1].filename == __file__
-    assert len(model.summary().splitlines()) == finished + 2
+    assert len(members(model)) == finished
     model.save(tmp_path / 'model')
     opened = NodeClassifier.load(tmp_path / 'model')
     assert opened.interrupted_
@@ -155,25 +142,28 @@ def test_ctrl_c_keeps_what_is_finished(finished, monkeypatch, tmp_path):
 
 
 def test_the_budget_scales_the_work(monkeypatch):
-    epochs = []
+    work = []
+    for name in ('_train_on_rows', '_train_on_graph'):
+        train = getattr(trainer.Trainer, name)
 
-    def fit(*args, fit=trainer.fit, **kwargs):
-        epochs[-1] += kwargs['epochs']
-        fit(*args, **{**kwargs, 'epochs': 1})
+        def count(self, recipe, steps, *args, train=train):
+            work[-1] += steps * recipe.work
+            return train(self, recipe, 5, *args)
 
-    monkeypatch.setattr(trainer, 'fit', fit)
-    for budget in (0.25, 1, 4):
-        epochs.append(0)
-        quick(budget=budget).fit(towns())
-    assert epochs[0] * 3 < epochs[1] < epochs[2] / 2.5
+        monkeypatch.setattr(trainer.Trainer, name, count)
+    for share in (0.1, 1, 10):
+        work.append(0)
+        quick(budget=share).fit(towns())
+    assert work[0] * 3 < work[1] < work[2] / 3
 
 
-def test_a_large_graph_gets_a_limited_amount_of_work():
-    size = Size(240_000, 12_000_000, 100, 24_000_000, 40, 100_000, True, False)
-    plan = Plan.of(size, 1, True)
-    assert [one.name for one in plan.recipes] == ['shallow', 'shallow+labels']
-    assert sum(map(plan.work, plan.recipes)) == pytest.approx(MAX_WORK)
-    assert len(Plan.of(size, 10, True).recipes) > 2
+def test_a_graph_too_large_for_a_network_is_learnt_from_rows(monkeypatch):
+    monkeypatch.setattr(budget, 'MAX_WORK', 1e6)
+    monkeypatch.setattr(Inputs, 'of', lambda *_: pytest.fail('made'))
+    data = changed(towns(), val_mask=None)
+    model = quick(budget=1).fit(data)
+    assert 'mlp+labels' in members(model) and model.score(data) > 0.9
+    assert 'on 30 validation labels' in model.summary()
 
 
 @pytest.mark.usefixtures('no_training')

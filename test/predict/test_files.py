@@ -57,13 +57,24 @@ def assert_as_stored(model, graph, wanted, **options):
 
 @pytest.mark.parametrize('name, kind', [('classifier', NodeClassifier),
                                         ('regressor', NodeRegressor),
-                                        ('regressor_v2', NodeRegressor)])
+                                        ('regressor_v2', NodeRegressor),
+                                        ('classifier_v3', NodeClassifier),
+                                        ('regressor_v3', NodeRegressor)])
 def test_a_file_of_each_version_predicts_as_it_did(name, kind):
     opened = kind.load(CHECKPOINTS / f'{name}.safetensors')
     stored = torch.load(CHECKPOINTS / f'{name}_graph.pt')
     for read_labels, wanted in stored['answers'].items():
         assert_as_stored(opened, stored['graph'], wanted,
                          read_labels=read_labels)
+
+
+def test_a_file_from_before_the_intervals_says_that_it_has_none():
+    old = NodeRegressor.load(CHECKPOINTS / 'regressor_v2.safetensors')
+    graph = torch.load(CHECKPOINTS / 'regressor_v2_graph.pt')['graph']
+    assert f'r2 {old.val_score_:.4f}' in old.summary()
+    assert not hasattr(old, 'val_interval_')
+    with pytest.raises(ValueError, match='Fit it again'):
+        old.predict_interval(Data(**graph))
 
 
 def test_version_1_reads_edges_as_it_did_also_when_saved_again(tmp_path):
@@ -108,7 +119,7 @@ def test_a_wrong_file_names_the_cause(model, tmp_path):
         (lambda: file.write_bytes(whole[:-9]), 'cut short'),
         (lambda: torch.save({}, file), 'no safetensors file'),
         (lambda: save_file(tensors, file), 'holds no predictor'),
-        (lambda: save_file(tensors, file, {**metadata, 'version': '3'}),
+        (lambda: save_file(tensors, file, {**metadata, 'version': '4'}),
          'Upgrade'),
         (lambda: file.write_bytes(whole[:-900] + bytes(900)), 'checksum'),
         (lambda: save_file({'x': torch.ones(1)}, file, metadata), 'damaged'),

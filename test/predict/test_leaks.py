@@ -4,7 +4,11 @@ import torch
 from torch_geometric.data import Data
 
 from torch_geometric_tgcn import NodeClassifier
-from torch_geometric_tgcn.predict import networks
+from torch_geometric_tgcn.predict.aggregates import Aggregates, GraphInputs
+from torch_geometric_tgcn.predict.features import Features
+from torch_geometric_tgcn.predict.graph import Graph
+from torch_geometric_tgcn.predict.labels import Labels
+from torch_geometric_tgcn.predict.trainer import Trainer
 from towns import TASKS, answers, changed, quick, towns
 
 
@@ -126,23 +130,42 @@ def test_masks_that_move_with_their_rows_keep_the_score():
 
 
 @pytest.mark.parametrize('task', ['classes', 'numbers'])
-def test_no_network_reads_a_validation_label_in_a_fit(task, monkeypatch):
-    data, seen = towns(task), []
+def test_a_validation_label_trains_nothing_and_answers_only_others(
+        task, monkeypatch):
+    data, seen = towns(task, size=450), []
+    other, node = data.clone(), int(data.val_mask.nonzero()[0])
+    other.y[node] = other.y[node + 1]
 
-    def forward(self, y, edges, forward=networks.LabelInput.forward):
-        known = y >= 0 if y.dim() == 1 else ~y.isnan().all(dim=1)
-        seen.append(known)
-        return forward(self, y, edges)
+    def mixture(self, metric, mixture=Trainer.mixture):
+        seen.append({name: trial for name, (trial, _) in self.trials.items()})
+        return mixture(self, metric)
 
-    monkeypatch.setattr(networks.LabelInput, 'forward', forward)
-    quick(task).fit(data)
-    assert torch.stack(seen).any(dim=0).equal(data.train_mask)
+    # The mean label and the units are those of all known labels.
+    for kind, name in ((Labels, 'prior'), (Aggregates, 'measure')):
+        monkeypatch.setattr(kind, name, once(getattr(kind, name)))
+    monkeypatch.setattr(Trainer, 'mixture', mixture)
+    monkeypatch.setattr(Trainer, '_is_worth_a_try', lambda *_: True)
+    for graph in (data, other):
+        quick(task).fit(graph)
+    assert 'deep+labels' in seen[0]
+    for first, second in zip(*(run.values() for run in seen), strict=True):
+        for before, after in zip(first.snapshots[0], second.snapshots[0],
+                                 strict=True):
+            assert all(before[key].equal(after[key]) for key in before)
+        before, after = first.logits[0], second.logits[0]
+        assert before[:, 0].equal(after[:, 0])
+        if first.recipe.network != 'boosting':  # A tree may not notice.
+            assert before.equal(after) != first.recipe.reads_labels
 
 
-def test_random_labels_score_no_better_than_chance():
-    data = towns(size=1500)
-    data.y = torch.randint(3, (1500, ))
-    assert quick(budget=0.1).fit(data).val_score_ < 0.45
+def once(function):
+    results = []
+
+    def first_result(*args):
+        results.append(function(*args))
+        return results[0]
+
+    return first_result
 
 
 def test_no_node_reads_its_own_label():
@@ -154,6 +177,20 @@ def test_no_node_reads_its_own_label():
         other.y[node] = (other.y[node] + 1) % 3
         after = answers(model, other)
         assert after[node].equal(before[node]) and not after.equal(before)
+
+
+def test_no_rounding_error_tells_a_stars_centre_its_label():
+    leaves = torch.arange(40, 320)
+    data = Data(edge_index=torch.stack([leaves % 40, leaves]), num_nodes=320,
+                edge_weight=torch.rand(280),
+                y=torch.randn(320).where(torch.arange(320) < 40, torch.nan))
+    graph, labels = Graph.of(data), Labels.of(data, 320, None, True, 0)
+    features = Features.measure(None, graph)
+    x = features(None, graph)
+    aggregates = Aggregates.measure(x, features, graph, labels, 20)
+    means = GraphInputs(x, graph, x.device, aggregates).label_means(
+        labels.targets.task, labels.y, labels.nodes)
+    assert (means - means[0]).abs().max() < 1e-10
 
 
 def test_labels_can_be_kept_out_altogether():

@@ -133,7 +133,7 @@ def test_numbers_among_words_are_never_dropped(layout):
     data = with_a_town(towns(size=900))
     data.x[::5, 1] = torch.nan
     graph = Graph.of(data)
-    words, _ = Features.measure(data.x, graph).readings()
+    words = Features.measure(data.x, graph)
     x = words(data.x, graph).to_dense()
     network = build('smoothed', {
         'in_channels': x.size(1), 'hidden_channels': 4, 'out_channels': 3,

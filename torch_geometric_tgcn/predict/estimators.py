@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -16,14 +16,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.typing import OptTensor
 from tqdm.auto import tqdm
 
+from .. import threads
 from ..matrices.checks import check_count
 from ..signals import has_sparse_layout
 from ..train.reading import label_table
 from ..train.tasks import MULTICLASS, REGRESSION
-from . import fitted
-from .budget import Plan
+from . import fitted, report
+from .aggregates import Aggregates, GraphInputs
+from .budget import Plan, refuse_too_large
 from .features import TABLE_WIDTH, Features
 from .graph import (
     Graph,
@@ -34,34 +37,36 @@ from .graph import (
     refuse_unread,
 )
 from .labels import Labels, refuse_outliers
-from .mixture import Mixture
-from .networks import Inputs
 from .readable import Readable
-from .recipes import Size
+from .recipes import Size, taylornet
 from .trainer import Trainer
 
 Self = TypeVar('Self', bound='NodePredictor')
 BAR = '{l_bar}{bar}| [{elapsed}<{remaining}]'
+# Threads gain little on a graph where `TaylorNet` has less work in an epoch.
+THREADED_WORK = 8e5  # CiteSeer has 7e5.
+NO_INTERVALS = ("This model was fitted by a release that measured no "
+                "intervals. Fit it again")
 
 
 @dataclass(eq=False, kw_only=True)
 class NodePredictor(BaseEstimator):
     """The base of :class:`.NodeClassifier` and :class:`.NodeRegressor`. It
-    trains a few networks, and weighs them by their validation scores.
+    trains several models, and weighs them by their loss on validation nodes.
 
     Args:
-        seed: Decides the held-out nodes and every random draw.
-        budget: Scales the work. Below 1, each network trains for fewer
-            epochs. Above, for more, and the best ones get more copies.
-        metric: What the validation nodes judge by: :obj:`"accuracy"` (the
-            default) for one class a node, :obj:`"micro_f1"` for several
-            labels, and :obj:`"r2"` for numbers. :obj:`"roc_auc"` (the default
-            for several labels) and :obj:`"average_precision"` suit both of the
-            first two.
+        seed: Decides the folds and every random draw.
+        budget: Scales the work. Below 1, each member trains for fewer steps.
+            Above, for more, and the best ones get more copies.
+        metric: What the scores measure. It changes no prediction. The default
+            is :obj:`"accuracy"` for one class a node, :obj:`"roc_auc"` for
+            several labels, and :obj:`"r2"` for numbers. The first two may also
+            have :obj:`"roc_auc"` or :obj:`"average_precision"`, and several
+            labels :obj:`"micro_f1"`.
         directed: Whether the edges' directions mean something. By default,
             the validation nodes decide.
-        read_labels: If :obj:`False`, no network takes labels as input.
-        device: Where the networks run. Results are on the CPU.
+        read_labels: If :obj:`False`, no member takes labels as input.
+        device: Where the graph networks run. Results are on the CPU.
         progress_bar: If :obj:`False`, :meth:`fit` prints nothing.
     """
     seed: int = 0
@@ -82,12 +87,12 @@ class NodePredictor(BaseEstimator):
             split: int | None = None) -> Self:
         """Learns the labels :obj:`data.y`, and returns the predictor.
 
-        After Ctrl-C, it warns and returns with the finished networks.
+        After Ctrl-C, it warns and returns with the finished members.
 
         Args:
             data: The graph. Its :obj:`x`, :obj:`edge_weight` and masks are
-                optional. Without a :obj:`val_mask`, a fifth of the training
-                labels are held out.
+                optional. Without a :obj:`val_mask`, it validates on folds of
+                the training labels.
             y: Must be :obj:`None`, which a scikit-learn pipeline passes.
             split: The column to take from masks that hold several splits.
         """
@@ -107,12 +112,11 @@ class NodePredictor(BaseEstimator):
             labels = Labels.of(data, count_nodes(data), split,
                                self._predicts_numbers, seed)
             self._check_labels(data, labels)
-            mixture = Mixture.of(labels, self.metric)
-            self._refuse_too_large(data, labels)
-            self._train(data, labels, mixture, split, seed)
+            refuse_too_large(data.num_edges, self.budget)
+            self._train(data, labels, split, seed)
         if self.interrupted_:
             warnings.warn("Training was interrupted. The model keeps the "
-                          "networks that were finished", stacklevel=4)
+                          "members that were finished", stacklevel=4)
         return self
 
     def predict(self, data: Data, *, read_labels: bool = True) -> Tensor:
@@ -143,8 +147,8 @@ class NodePredictor(BaseEstimator):
         result = self._fitted
         with _plain_torch(self._checked_device()):
             data = on_cpu(data)
-            graph = self._graph(data)
-            answer = self._answer_on(data, graph, read_labels)
+            inputs, shown = self._inputs(data, read_labels)
+            answer, graph = result.mixture.answer(inputs, shown), inputs.graph
             table = label_table(data, len(answer))
             mask = result.readable.test_mask(data, graph, result.targets,
                                              read_labels, new_labels)
@@ -153,22 +157,34 @@ class NodePredictor(BaseEstimator):
                 # A class that the fit never saw is a mistake.
                 y = y.masked_fill(y < 0, answer.size(1))
                 answer = torch.nn.functional.pad(answer, (0, 1))
-            return result.mixture.score(answer[mask], y)
+            return report.score(result.targets.task, result.mixture.metric,
+                                answer[mask], y)
 
     def summary(self) -> str:
-        """Returns a table of each member's validation score and weight."""
-        return self._fitted.mixture.table(self.val_score_)
+        """Returns the validation scores, with their intervals and beside
+        those of a constant and of the features alone, and then each member's
+        score and weight."""
+        result = self._fitted
+        return report.summary(result.mixture, result.val_score, result.scores)
 
     @property
     def val_score_(self) -> float:
-        """The mixture's score on the validation nodes. Those also chose its
-        weights, so new nodes tend to score a little lower."""
+        """The score on the validation nodes. Each is answered by a model that
+        its own label neither trained nor chose."""
         return self._fitted.val_score
+
+    @property
+    def val_interval_(self) -> tuple[float, float]:
+        """The 95% confidence interval of :attr:`val_score_`."""
+        result = self._fitted
+        if not result.scores:
+            raise AttributeError(NO_INTERVALS)
+        return result.scores[result.mixture.metric][1:3]
 
     @property
     def weights_(self) -> dict[str, float]:
         """The weight of each member that takes part."""
-        return self._fitted.mixture.weights()
+        return dict(self._fitted.mixture.blend().weights)
 
     @property
     def n_features_in_(self) -> int:
@@ -223,69 +239,52 @@ class NodePredictor(BaseEstimator):
     def _check_labels(self, data: Data, labels: Labels) -> None:
         """A subclass may refuse more."""
 
-    def _refuse_too_large(self, data: Data, labels: Labels) -> None:
-        """Judges by the least that the graph may need, and names the most."""
-        try:
-            self._plan(labels, data.num_edges, 0, 0)
-            return
-        except ValueError:
-            columns = 2 * TABLE_WIDTH + data.num_node_features
-        self._plan(labels, 2 * data.num_edges, columns,
-                   len(labels.y) * columns)
-
-    def _train(self, data: Data, labels: Labels, mixture: Mixture,
-               split: int | None, seed: int) -> None:
+    def _train(self, data: Data, labels: Labels, split: int | None,
+               seed: int) -> None:
         reading: Reading = ('as given' if self.directed in (None, True) else
                             'undirected')
-        graph, device = Graph.of(data, reading), self._checked_device()
+        graph = Graph.of(data, reading)
         refuse_unread(data, graph)
+        features = Features.measure(data.x, graph)
+        x = features(data.x, graph)
+        size = Size(
+            graph.num_nodes, graph.both_ways.nnz, labels.targets.num_outputs,
+            len(labels.folds[0][0]), labels.targets.task_name, x.size(1),
+            4 * len(x.values()) if has_sparse_layout(x) else x.numel(),
+            len(features.fill) > 0,
+            len(features.fill) - len(features.ranked) > TABLE_WIDTH,
+            graph.is_directed, graph.is_weighted, features.dropout())
+        plan = Plan.of(size, float(self.budget), self.read_labels,
+                       len(labels.folds))
+        metric = report.choose_metric(labels, labels.folds[:plan.num_folds],
+                                      self.metric)
         readable = Readable.of(data, graph, labels, split)
 
-        def start(features: Features) -> Trainer:
-            x = features(data.x, graph)
-            plan = self._plan(
-                labels, graph.both_ways.nnz, x.size(1),
-                4 * len(x.values()) if has_sparse_layout(x) else x.numel(),
-                is_directed=graph.is_directed, is_weighted=graph.is_weighted,
-                dropout=features.dropout())
-            progress.total += (plan.work(plan.recipes[0]) if progress.total
-                               else plan.allowance * (1 + 1e-6))
-            return Trainer(replace(mixture, members=[]), plan,
-                           Inputs.of(x, graph, device), labels, seed,
-                           bool(self.directed), progress)
-
-        features, *others = Features.measure(data.x, graph).readings()
-        with tqdm(total=0, bar_format=BAR, leave=False,
-                  disable=not self.progress_bar) as progress:
-            trainer, was_interrupted = start(features), False
+        def train(progress: tqdm) -> None:
+            aggregates = Aggregates.measure(x, features, graph, labels,
+                                            plan.num_hops)
+            inputs = GraphInputs(x, graph, self._checked_device(), aggregates)
+            trainer = Trainer(plan, inputs, labels, seed, bool(self.directed),
+                              progress)
+            was_interrupted = False
             try:
-                trainer.add_first()
-                for other in others:
-                    (rival := start(other)).add_first()
-                    if rival.leads(trainer):
-                        features, trainer = other, rival
-                    del rival
-                trainer.add_others()
+                trainer.run()
             except KeyboardInterrupt:
-                if not trainer.mixture.members:
+                if not trainer.trials:
                     raise
                 was_interrupted = True
-            # Another Ctrl-C then loses only the score.
+            mixture, scores = trainer.mixture(metric)
             self._result = fitted.Fitted(
-                features, labels.targets, readable, trainer.mixture,
-                graph.weights_differ, reading, math.nan, True)
-            answer = trainer.mixture.answer(trainer.inputs, graph,
-                                            trainer.shown, False)
-        self._result = self._result._replace(
-            val_score=mixture.score(answer[labels.val], labels.y[labels.val]),
-            was_interrupted=was_interrupted)
+                features, labels.targets, readable, mixture,
+                graph.weights_differ, reading, scores[metric].model,
+                was_interrupted, scores, aggregates)
 
-    def _plan(self, labels: Labels, num_edges: int, columns: int, cells: int,
-              **kind: Any) -> Plan:
-        size = Size(len(labels.y), num_edges, columns, cells,
-                    labels.targets.num_outputs, int(labels.train.sum()),
-                    labels.targets.task is MULTICLASS, **kind)
-        return Plan.of(size, float(self.budget), self.read_labels)
+        with tqdm(total=1, bar_format=BAR, leave=False,
+                  disable=not self.progress_bar) as progress:
+            if taylornet(size).work < THREADED_WORK:
+                threads.run_alone(train, progress)
+            else:
+                train(progress)
 
     def _graph(self, data: Data) -> Graph:
         result = self._fitted
@@ -301,17 +300,19 @@ class NodePredictor(BaseEstimator):
 
     def _answer(self, data: Data, read_labels: bool) -> Tensor:
         with _plain_torch(self._checked_device()):
-            data = on_cpu(data)
-            return self._answer_on(data, self._graph(data), read_labels)
+            return self._fitted.mixture.answer(
+                *self._inputs(on_cpu(data), read_labels))
 
-    def _answer_on(self, data: Data, graph: Graph,
-                   read_labels: bool) -> Tensor:
-        result, y = self._fitted, None
+    def _inputs(self, data: Data,
+                read_labels: bool) -> tuple[GraphInputs, OptTensor]:
+        """The graph as the members take it, and the labels that they may read.
+        """
+        result, graph, y = self._fitted, self._graph(data), None
         x = result.features(data.x, graph)
         if read_labels and self.read_labels:
             y = result.readable.labels(data, graph.num_nodes, result.targets)
-        return result.mixture.answer(
-            Inputs.of(x, graph, self._checked_device()), graph, y)
+        return GraphInputs(x, graph, self._checked_device(),
+                           result.aggregates), y
 
 
 @contextmanager
@@ -361,8 +362,36 @@ class NodeRegressor(NodePredictor):
 
     _predicts_numbers = True
 
+    def predict_interval(self, data: Data, coverage: float = 0.9, *,
+                         read_labels: bool = True) -> tuple[Tensor, Tensor]:
+        """Returns a lower and an upper bound for each number.
+
+        Their distance from the prediction is a quantile of the validation
+        nodes' errors. So it holds in the mean over nodes like those.
+
+        Args:
+            data: As for :meth:`~.NodePredictor.predict`.
+            coverage: The share of the true numbers that the bounds enclose.
+            read_labels: If :obj:`False`, no label is read.
+        """
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"'coverage' must be above 0 and below 1 (got "
+                             f"{coverage!r})")
+        result = self._fitted
+        if not result.scores:
+            raise ValueError(NO_INTERVALS)
+        mixture, decode = result.mixture, result.targets.decode
+        with _plain_torch(self._checked_device()):
+            inputs, y = self._inputs(on_cpu(data), read_labels)
+            near, far = (
+                mixture.blend(flag, inputs.graph.is_directed).margin(coverage)
+                for flag in (True, False))
+            margin = near.where(mixture.is_near(inputs.graph, y), far)
+            answer = mixture.answer(inputs, y)
+            return decode(answer - margin), decode(answer + margin)
+
     def _check_labels(self, data: Data, labels: Labels) -> None:
         if not self.keep_outliers:
-            is_seen = (labels.train | labels.val)[:, None]
+            is_seen = labels.targets.task.is_known(labels.y)[:, None]
             refuse_outliers(label_table(data, len(is_seen)).double().where(
                 is_seen, math.nan))

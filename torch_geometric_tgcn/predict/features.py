@@ -16,6 +16,7 @@ from .graph import Graph
 # Up to this many columns are a table, in which each has a meaning of its own.
 TABLE_WIDTH = 64
 MAX_SPARSE_DENSITY = 0.2
+MAX_WORD_SHARE = 0.75  # A column that more nodes have holds no word.
 LEVELS = np.linspace(0, 1, 129)
 LARGEST = 1e30
 NUM_UNWEIGHTED = 3  # Columns of the structure that need no weights.
@@ -38,6 +39,9 @@ class Features(NamedTuple):
     # In a wide table, the values in a row set the size of the added columns.
     # So a one-hot category counts once. Elsewhere, the width sets it.
     row_values: float | None = None
+    # These hold words. A cube root makes it count more that a word occurs than
+    # how often.
+    rooted: OptTensor = None
 
     @staticmethod
     def measure(x: OptTensor, graph: Graph) -> 'Features':
@@ -53,7 +57,9 @@ class Features(NamedTuple):
             0, table, cells.nanmedian(dim=0).values.double()
         ).nan_to_num().clamp(-LARGEST, LARGEST)
 
-        x = _filled(x, fill)
+        rooted = (count < MAX_WORD_SHARE * len(x)
+                  if width > 2 * TABLE_WIDTH else None)
+        x = _rooted(_filled(x, fill), rooted)
         recipe = torch.ones(3, 0)
         if width > 0:
             recipe = columns.make_recipe(columns.summarize(x, x.dtype), x,
@@ -71,33 +77,29 @@ class Features(NamedTuple):
         varies = (quantiles.diff() > 0).sum(dim=1) > 1
         if width > TABLE_WIDTH:  # A frequent word is not centred.
             varies &= recipe[0, table] != 0
-        structure = _structure(graph, NUM_UNWEIGHTED + graph.is_weighted)
+        # Words get no degrees, as weight decay would favour those few columns.
+        structure = structure_of(graph, 0 if width > 2 * TABLE_WIDTH else
+                                 NUM_UNWEIGHTED + graph.is_weighted)
         mean = structure.mean(dim=0)
         deviation = (structure - mean).square().mean(dim=0).sqrt()
         return Features(
             is_kept, fill, recipe.double(), length.masked_fill(length == 0, 1),
             table[varies], quantiles[varies], table[cells.isnan().any(dim=0)],
             torch.stack([mean, deviation.masked_fill(deviation < 1e-6, 1)]),
-            float(count.sum()) / len(x) if width > TABLE_WIDTH else None)
+            float(count.sum()) / len(x) if width > TABLE_WIDTH else None,
+            rooted)
 
-    def readings(self) -> list['Features']:
-        """Many columns may be words or a table, which only a trial can tell.
-
-        Words come first. They get no degrees, as weight decay would favour
-        those few columns.
-        """
-        if len(self.fill) <= 2 * TABLE_WIDTH:
-            return [self]
-        return [self._replace(structure=self.structure[:, :0]), self]
+    def numbers(self) -> list[int]:
+        """The columns of a call's result that hold a table's numbers."""
+        added = range(len(self.ranked) + len(self.marked))
+        return [*self.ranked.tolist(), *(len(self.fill) + i for i in added)]
 
     def dropout(self) -> dict[str, Any]:
         """The networks' options for it. Words let a network learn the training
         nodes by heart, while it can spare no column of a table."""
         if self.structure.size(1) > 0:
             return {'input_dropout': 0.0}
-        added = range(len(self.ranked) + len(self.marked))
-        return {'input_dropout': 0.5, 'numbers': [
-            *self.ranked.tolist(), *(len(self.fill) + i for i in added)]}
+        return {'input_dropout': 0.5, 'numbers': self.numbers()}
 
     def __call__(self, x: OptTensor, graph: Graph) -> Tensor:
         """Returns float32 rows of about the length 1, dense or in CSR."""
@@ -107,9 +109,9 @@ class Features(NamedTuple):
                              f"model was fitted on {len(self.is_kept)}")
         x = _choose_layout(_select(x, self.is_kept.nonzero().flatten()))
         gaps = _select(x, self.marked).to_dense().isnan()
-        x = _filled(x, self.fill)
+        x = _rooted(_filled(x, self.fill), self.rooted)
         mean, deviation = self.structure
-        structure = _structure(graph, len(mean))
+        structure = structure_of(graph, len(mean))
         extra = torch.cat([
             _normal_scores(_select(x, self.ranked).to_dense(), self.quantiles),
             gaps, ((structure - mean) / deviation).clamp(-6, 6)], dim=1)
@@ -126,7 +128,7 @@ class Features(NamedTuple):
         return csr_tensor(rowptr, col.clone(), x.values(), x.shape)
 
 
-def _structure(graph: Graph, width: int) -> Tensor:
+def structure_of(graph: Graph, width: int) -> Tensor:
     """A mean over the neighbours would hide how many there are."""
     if width == 0:
         return torch.zeros(graph.num_nodes, 0, dtype=torch.float64)
@@ -196,3 +198,11 @@ def _filled(x: Tensor, fill: Tensor) -> Tensor:
     if has_sparse_layout(x):
         return with_values(x, _filled(x.values(), fill[x.indices()[1]]))
     return _clipped(x).where(~x.isnan(), fill.to(x.dtype))
+
+
+def _rooted(x: Tensor, is_word: OptTensor) -> Tensor:
+    if is_word is None:
+        return x
+    if has_sparse_layout(x):
+        return with_values(x, _rooted(x.values(), is_word[x.indices()[1]]))
+    return (x.sign() * x.abs()**(1 / 3)).where(is_word, x)

@@ -4,7 +4,9 @@ It is a safetensors file. Its metadata holds ``format``, ``version``, as
 JSON the ``model``, which is all but the tensors, and a ``checksum`` of both.
 """
 import json
+import math
 from dataclasses import fields
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,18 +15,17 @@ from safetensors.numpy import load
 from torch import Tensor
 from xxhash import xxh3_128_hexdigest
 
-from .. import draws
 from ..files import read_metadata, write_tensors
+from .aggregates import Aggregates
 from .features import Features
 from .graph import Reading
 from .labels import Targets
-from .mixture import Member, Mixture
-from .networks import build
+from .mixture import Blend, Member, Mixture, blend_name
 from .readable import Readable
+from .report import Scores
 
 FORMAT = 'torch_geometric_tgcn.predictor'
-VERSIONS = ('1', '2')
-CPU = torch.device('cpu')
+VERSIONS = ('1', '2', '3')
 
 
 class Fitted(NamedTuple):
@@ -36,15 +37,18 @@ class Fitted(NamedTuple):
     reading: Reading
     val_score: float
     was_interrupted: bool
+    scores: dict[str, Scores]
+    aggregates: Aggregates | None
 
 
-PARTS = {'features': Features, 'targets': Targets, 'readable': Readable}
+PARTS = {'features': Features, 'targets': Targets, 'readable': Readable,
+         'aggregates': Aggregates}
 
 
 def write(file: Path, fitted: Fitted, options: dict[str, Any]) -> None:
     mixture, tensors = fitted.mixture, {}
     model = {**fitted._asdict(), 'options': options}
-    for name in PARTS:
+    for name in _parts(model):
         values, model[name] = model[name]._asdict(), {}
         for key, value in values.items():
             if isinstance(value, Tensor):
@@ -53,12 +57,15 @@ def write(file: Path, fitted: Fitted, options: dict[str, Any]) -> None:
                 model[name][key] = value
     model['mixture'] = {
         'metric': mixture.metric, 'num_val': mixture.num_val,
+        'reach': mixture.reach, 'base': mixture.base,
+        'blends': {key: one._asdict() for key, one in mixture.blends.items()},
         'members': [{key.name: getattr(member, key.name)
                      for key in fields(member) if key.name != 'copies'}
                     for member in mixture.members]}
     for member in mixture.members:
-        for i, network in enumerate(member.copies):
-            tensors |= network.state_dict(prefix=f'{member.name}/{i}/')
+        for i, state in enumerate(member.copies):
+            tensors |= {f'{member.name}/{i}/{key}': value
+                        for key, value in state.items()}
     tensors = {key: value.contiguous().clone()
                for key, value in tensors.items()}
     text = json.dumps(model, default=lambda number: number.item())  # NumPy's.
@@ -85,22 +92,47 @@ def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
         model = json.loads(metadata['model'])
         if metadata['version'] == '1':
             model['reading'] = 'version 1'
-        for name, kind in PARTS.items():
-            model[name] = kind(**model[name], **under(f'{name}/'))
-        members = [Member(**one) for one in model['mixture'].pop('members')]
-        for member in members:
-            for i in range(len(member.factors)):
-                with draws.seeded(0, CPU):
-                    network = build(member.network, member.options, CPU)
-                network.load_state_dict(under(f'{member.name}/{i}/'))
-                member.copies.append(network.eval())
-        model['mixture'] = Mixture(model['targets'].task, members=members,
-                                   **model['mixture'])
+        if metadata['version'] < '3':
+            _upgrade(model)
+        for name in _parts(model):
+            model[name] = PARTS[name](**model[name], **under(f'{name}/'))
+        mixture = model['mixture']
+        mixture['members'] = [Member(**one, copies=[
+            under(f"{one['name']}/{i}/") for i in range(len(one['factors']))
+        ]) for one in mixture['members']]
+        mixture['blends'] = {name: Blend(**one)
+                             for name, one in mixture['blends'].items()}
+        model['mixture'] = Mixture(model['targets'].task, **mixture)
+        model['scores'] = {name: Scores(*one)
+                           for name, one in model['scores'].items()}
         options = model.pop('options')
         return Fitted(**model), options
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"'{file}' is damaged ({error!r}). Copy or save it "
                          f"again") from error
+
+
+def _parts(model: dict[str, Any]) -> list[str]:
+    return [name for name in PARTS if model[name] is not None]
+
+
+def _upgrade(model: dict[str, Any]) -> None:
+    """Before version 3, the weights followed from the members' scores."""
+    mixture = model['mixture']
+    count, blends = mixture['num_val'], {}
+    for labels, directions in product((False, True), repeat=2):
+        scores = {one['name']: one['score'] for one in mixture['members']
+                  if one['factors'] and (labels or not one['reads_labels'])
+                  and (directions or not one['is_directed'])}
+        best = max(scores.values())
+        share = min(max(best, 1 / (count + 1)), 1 - 1 / (count + 1))
+        error = math.sqrt(share * (1 - share) / count)
+        shares = {name: weight for name, score in scores.items()
+                  if (weight := math.exp(-((best - score) / error))) >= 0.01}
+        blends[blend_name(labels, directions)] = {'weights': {
+            name: one / sum(shares.values()) for name, one in shares.items()}}
+    mixture.update(blends=blends, reach=2, base=[0.0])
+    model.update(scores={}, aggregates=None)
 
 
 def _checksum(model: str, tensors: dict[str, Tensor]) -> str:

@@ -1,14 +1,17 @@
-"""Reads a user's labels, and holds some out for validation."""
+"""Reads a user's labels, and divides them into folds."""
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from sklearn.model_selection import StratifiedKFold
 from torch import Tensor
 from torch_geometric.data import Data
 
 from ..train.reading import label_table, read_mask, refuse_padding
 from ..train.tasks import MULTICLASS, MULTILABEL, REGRESSION, TASKS, Task
 
-HELD_OUT = 5  # One label in so many, where there is no `val_mask`.
+NUM_FOLDS = 5
+HIDDEN_PARTS = 4  # Labelled nodes hide their labels in so many turns.
 # Outliers are so many times as far from the median as any other number, and
 # there are so many other numbers for each distinct one of them.
 OUTLIER_GAP, INLIERS = 10, 9
@@ -55,11 +58,15 @@ class Targets(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """``y`` holds the labels of the training and validation nodes alone."""
+    """``y`` holds the labels of the training and validation nodes alone.
+
+    A fold lists its training nodes and its validation nodes. A ``val_mask``
+    gives the only fold.
+    """
     targets: Targets
     y: Tensor
-    train: Tensor
-    val: Tensor
+    nodes: Tensor
+    folds: list[tuple[Tensor, Tensor]]
 
     @staticmethod
     def of(data: Data, num_nodes: int, split: int | None, are_numbers: bool,
@@ -79,10 +86,7 @@ class Labels(NamedTuple):
         y = task.encode(table[seen], torch.float64)
         y = task.blank(y, num_nodes).index_put_((seen, ), y)
         train, val = train & task.is_known(y), val & task.is_known(y)
-        if 'val_mask' not in data:
-            val = _hold_out(train, y if task is MULTICLASS else None, seed)
-            train = train & ~val
-        _check_parts(train, val)
+        folds = _folds(y, train, val if 'val_mask' in data else None, seed)
 
         classes = torch.arange(table.size(1))
         mean = torch.zeros(table.size(1), dtype=torch.float64)
@@ -110,7 +114,74 @@ class Labels(NamedTuple):
                 1e-12 * mean.abs()),
             torch.empty(0, *data.y.shape[1:],
                         dtype=torch.promote_types(dtype, torch.float32)))
-        return Labels(targets, targets.encode(table, train | val), train, val)
+        return Labels(targets, targets.encode(table, train | val),
+                      (train | val).nonzero().flatten(), folds)
+
+    def prior(self) -> Tensor:
+        """The mean label. No class or label has a share of 0 or 1."""
+        count = self.targets.num_outputs
+        if self.targets.task is REGRESSION:
+            return torch.zeros(count, dtype=torch.float32)
+        ones, known = label_sums(self.y[self.nodes], count).sum(
+            dim=0).tensor_split([count])
+        return (ones + 0.5) / (known + (
+            count / 2 if self.targets.task is MULTICLASS else 1))
+
+
+def as_answer(task: Task, logits: Tensor) -> Tensor:
+    """Probabilities, or standardised numbers."""
+    if task is MULTICLASS:
+        return logits.softmax(dim=-1)
+    return logits.sigmoid() if task is MULTILABEL else logits
+
+
+def as_logits(task: Task, answer: Tensor) -> Tensor:
+    if task is MULTICLASS:
+        return answer.clamp(min=1e-30).log()
+    return answer.logit(eps=1e-7) if task is MULTILABEL else answer
+
+
+def label_sums(y: Tensor, num_outputs: int, limit: float = 6) -> Tensor:
+    """A column for each output, with 0 for no label. Then 1 where a label is
+    known: in one column for classes, and else in one for each output."""
+    if y.is_floating_point():
+        # One wild number must not reach every node around it.
+        return torch.cat([y.nan_to_num().clamp(-limit, limit), ~y.isnan()], 1)
+    classes = torch.arange(num_outputs, device=y.device)
+    return torch.cat([y[:, None] == classes, y[:, None] >= 0], dim=1).float()
+
+
+def without_own(rows: Callable[[Tensor], Tensor], task: Task, y: Tensor,
+                nodes: Tensor) -> Tensor:
+    """``rows`` maps labels to a row for each of the nodes. Here, it is called
+    so that no node's row reads that node's own label."""
+    known = task.is_known(y)[nodes].nonzero().flatten()
+    out = None if len(known) == len(nodes) else rows(y)
+    order = torch.randperm(len(known),
+                           generator=torch.Generator().manual_seed(0))
+    for part in known[order].chunk(HIDDEN_PARTS) if len(known) else ():
+        found = rows(y.index_put((nodes[part], ), task.blank(y, len(part))))
+        out = found if out is None else out.index_put_((part, ), found[part])
+    assert out is not None
+    return out
+
+
+def split_nodes(y: Tensor, seed: int) -> list[Tensor]:
+    """The rows of each fold, which takes alike from every class."""
+    strata = torch.zeros(len(y), dtype=torch.long)
+    if y.dim() == 1:
+        strata = y
+    elif ((y == 0) | (y == 1) | y.isnan()).all():  # By a row's rarest label.
+        strata = ((y == 1) / (y == 1).sum(dim=0).clamp(min=1)).argmax(dim=1)
+        strata = strata.where((y == 1).any(dim=1), y.size(1))
+    counts = strata.bincount()
+    count = min(NUM_FOLDS, int(counts.max()))
+    if count < 2:
+        return list(torch.arange(len(y)).chunk(NUM_FOLDS))
+    # scikit-learn warns of a class that has fewer nodes than there are folds.
+    strata = strata.where(counts[strata] >= count, counts.argmax())
+    splitter = StratifiedKFold(count, shuffle=True, random_state=seed % 2**32)
+    return [torch.from_numpy(val) for _, val in splitter.split(strata, strata)]
 
 
 def mask_or_none(data: Data, name: str, split: int | None,
@@ -121,32 +192,26 @@ def mask_or_none(data: Data, name: str, split: int | None,
     return torch.zeros(len(table), dtype=torch.bool)
 
 
-def _hold_out(labelled: Tensor, classes: Tensor | None, seed: int) -> Tensor:
-    """Takes alike from each class, and nothing from one of under three."""
-    nodes = labelled.nonzero().flatten()
-    nodes = nodes[torch.randperm(
-        len(nodes), generator=torch.Generator().manual_seed(seed))]
-    rank = torch.arange(len(nodes))
-    if classes is not None:
-        ordered, order = classes[nodes].sort(stable=True)
-        nodes, rank = nodes[order], rank - torch.searchsorted(ordered, ordered)
-    held = nodes[rank % HELD_OUT == 2]
-    if len(nodes) > 0 and len(held) == 0:
+def _folds(y: Tensor, train: Tensor, val: Tensor | None,
+           seed: int) -> list[tuple[Tensor, Tensor]]:
+    for name, mask in (('training', train), ('validation', val)):
+        if mask is not None and not mask.any():
+            raise ValueError(f"No {name} node has a label in 'data.y'")
+    nodes = train.nonzero().flatten()
+    if val is not None:
+        if (shared := int((train & val).sum())) > 0:
+            raise ValueError(f"'data.train_mask' and 'data.val_mask' share "
+                             f"{shared} nodes. Make them disjoint, or delete "
+                             f"'val_mask' to have nodes held out")
+        return [(nodes, val.nonzero().flatten())]
+    if (y[nodes].unique(return_counts=True)[1].max() if y.dim() == 1 else
+            len(nodes)) < 3:
         raise ValueError(
             f"The {len(nodes)} labels are too few to hold any out for "
             f"validation, which takes three of one kind. Label more nodes, or"
             f" set 'data.val_mask'")
-    return torch.zeros_like(labelled).index_fill_(0, held, True)
-
-
-def _check_parts(train: Tensor, val: Tensor) -> None:
-    for name, mask in (('training', train), ('validation', val)):
-        if not mask.any():
-            raise ValueError(f"No {name} node has a label in 'data.y'")
-    if (shared := int((train & val).sum())) > 0:
-        raise ValueError(f"'data.train_mask' and 'data.val_mask' share "
-                         f"{shared} nodes. Make them disjoint, or delete "
-                         f"'val_mask' to have nodes held out")
+    return [(nodes[~torch.isin(nodes, nodes[part])], nodes[part])
+            for part in split_nodes(y[nodes], seed)]
 
 
 def _check_several(y: Tensor) -> None:

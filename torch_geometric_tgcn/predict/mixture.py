@@ -1,168 +1,171 @@
-"""Trained networks, weighted by their validation scores."""
-import math
+"""The trained members, and how their answers become one."""
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-from ..train import Metric, accuracy, average_precision, micro_f1, r2, roc_auc
-from ..train.tasks import MULTICLASS, MULTILABEL, Task
+from .. import draws
+from ..train.tasks import Task
+from .aggregates import GraphInputs, Rows
 from .graph import Graph
-from .labels import Labels
-from .networks import Inputs
+from .labels import as_answer, as_logits, without_own
+from .networks import Inputs, build, outputs
+from .row_models import ROW_MODELS, State
 
-METRICS: dict[str, dict[str, Metric]] = {
-    'multiclass': {'accuracy': accuracy, 'roc_auc': roc_auc,
-                   'average_precision': average_precision},
-    'multilabel': {'roc_auc': roc_auc, 'micro_f1': micro_f1,
-                   'average_precision': average_precision},
-    'regression': {'r2': r2},
-}
-MIN_WEIGHT = 0.01
-NUM_FOLDS = 4
+CHUNK = 2**15  # The rows of so many nodes are held at once.
 
 
 @dataclass
 class Member:
-    """Copies of one network, each with the factor that calibrates it."""
+    """Copies of one model, each with the factor that calibrates it."""
     name: str
     network: str
     options: dict[str, Any]
     reads_labels: bool
     is_directed: bool
-    score: float = math.nan
-    factors: list[float] = field(default_factory=list)
-    copies: list[torch.nn.Module] = field(default_factory=list)
+    score: float
+    factors: list[float]
+    copies: list[State] = field(default_factory=list)
 
-    def answer(self, task: Task, inputs: Inputs, y: OptTensor) -> Tensor:
-        """The mean of the copies' probabilities or numbers, on the CPU."""
+    def on_rows(self, task: Task, base: Tensor, rows: Rows) -> Tensor:
+        model = ROW_MODELS[self.network](**self.options)
+        return self._mean(task, base, [model.logits(state, rows)
+                                       for state in self.copies])
+
+    def on_graph(self, task: Task, base: Tensor, inputs: Inputs,
+                 y: OptTensor) -> Tensor:
+        cpu = torch.device('cpu')
+        with draws.seeded(0, cpu):
+            network = build(self.network, self.options, cpu)
+        network.to(inputs.x.device)
+
+        def answer(shown: OptTensor) -> Tensor:
+            return self._mean(task, base, [
+                outputs(network, state, inputs, shown)
+                for state in self.copies])
+
+        if y is None or not self.reads_labels:
+            return answer(None)
+        return without_own(answer, task, y, torch.arange(len(y)))
+
+    def _mean(self, task: Task, base: Tensor, logits: list[Tensor]) -> Tensor:
         return torch.stack([
-            as_answer(task, factor * outputs(copy, inputs, y))
-            for factor, copy in zip(self.factors, self.copies, strict=True)
+            as_answer(task, scaled(out, factor, base))
+            for factor, out in zip(self.factors, logits, strict=True)
         ]).mean(dim=0)
+
+
+class Blend(NamedTuple):
+    """The members' weights, and the calibration of their weighted mean.
+
+    For numbers, ``errors`` holds evenly spaced quantiles of each column's
+    absolute errors on validation nodes, and ``num_errors`` counts those.
+    """
+    weights: dict[str, float]
+    scale: float = 1.0
+    shift: Sequence[float] = ()
+    errors: Sequence[list[float]] = ()
+    num_errors: Sequence[int] = ()
+
+    def mix(self, answers: Mapping[str, Tensor]) -> Any:
+        return sum(weight * answers[name]
+                   for name, weight in self.weights.items())
+
+    def calibrated(self, task: Task, mixed: Tensor, base: Tensor) -> Tensor:
+        if not self.shift:
+            return mixed
+        return as_answer(task, mixed.new_tensor(self.shift) + scaled(
+            as_logits(task, mixed), self.scale, base))
+
+    def margin(self, coverage: float) -> Tensor:
+        """The error of each column that this share of new nodes stay within.
+        """
+        if coverage > (count := min(self.num_errors)) / (count + 1):
+            raise ValueError(
+                f"The fit's {count} validation labels can vouch for a "
+                f"'coverage' of at most {count / (count + 1):.1%}")
+        return torch.tensor([
+            np.quantile(errors, min(coverage * (count + 1) / count, 1))
+            for errors, count in zip(self.errors, self.num_errors, strict=True)
+        ], dtype=torch.float32)
+
+
+def blend_name(labels: bool, directions: bool) -> str:
+    return 'features' + '+labels' * labels + '+directions' * directions
 
 
 @dataclass
 class Mixture:
-    """``members`` with no copy were tried, and then left out."""
+    """It has a blend for what a graph may offer: labels, and directions.
+
+    ``members`` with no copy were tried, and then left out. Labels count for
+    the nodes that have one within ``reach`` hops. Calibration draws the logits
+    towards those of the mean label, ``base``.
+    """
     task: Task
     metric: str
     num_val: int
-    members: list[Member] = field(default_factory=list)
+    members: list[Member]
+    blends: dict[str, Blend]
+    reach: int
+    base: list[float]
 
-    @staticmethod
-    def of(labels: Labels, metric: str | None) -> 'Mixture':
-        """An empty one, once the metric is known to suit these labels."""
-        task = labels.targets.task
-        known = list(METRICS[task.name])
-        if metric is not None and metric not in known:
-            raise ValueError(
-                f"The metric {metric!r} does not suit the task '{task.name}'."
-                f" Choose {' or '.join(map(repr, known))}")
-        mixture = Mixture(task, metric or known[0], int(labels.val.sum()))
-        for name, part in (('training', labels.train),
-                           ('validation', labels.val)):
-            y = labels.y[part]
-            try:
-                mixture.score(torch.ones(len(y), labels.targets.num_outputs),
-                              y)
-            except ValueError as error:
-                raise ValueError(f"'{mixture.metric}' cannot score the {name}"
-                                 f" nodes. {error}") from error
-        return mixture
+    def blend(self, labels: bool = True, directions: bool = True) -> Blend:
+        return self.blends[blend_name(labels, directions)]
 
-    def score(self, answer: Tensor, y: Tensor) -> float:
-        if self.task is MULTICLASS:
-            answer = answer.double().clamp(min=1e-300).log()
-        elif self.task is MULTILABEL:
-            answer = answer.double().logit(eps=1e-15)
-        return METRICS[self.task.name][self.metric](answer, y)
+    def is_near(self, graph: Graph, y: OptTensor) -> Tensor:
+        """Whether each node has a label within reach, as a column."""
+        if y is None:
+            return torch.zeros(graph.num_nodes, 1, dtype=torch.bool)
+        is_near = graph.neighbor_mean(self.task.is_known(y).numpy()) > 0
+        for _ in range(self.reach - 1):
+            is_next = graph.both_ways @ is_near > 0
+            if is_near[is_next].all():
+                break
+            is_near |= is_next
+        return torch.from_numpy(is_near)[:, None]
 
-    def lag(self, score: float, members: list[Member]) -> float:
-        """How many standard errors a score is behind the best of these."""
-        best, least = max(one.score for one in members), 1 / (self.num_val + 1)
-        share = min(max(best, least), 1 - least)
-        return (best - score) / math.sqrt(share * (1 - share) / self.num_val)
-
-    def usable(self, labels: bool = True,
-               directions: bool = True) -> list[Member]:
-        return [one for one in self.members
-                if one.copies and (labels or not one.reads_labels)
-                and (directions or not one.is_directed)]
-
-    def weights(self, labels: bool = True,
-                directions: bool = True) -> dict[str, float]:
-        """Each standard error of lag divides a member's weight by e."""
-        members = self.usable(labels, directions)
-        shares = {one.name: math.exp(-self.lag(one.score, members))
-                  for one in members}
-        shares = {name: share for name, share in shares.items()
-                  if share >= MIN_WEIGHT}
-        return {name: share / sum(shares.values())
-                for name, share in shares.items()}
-
-    def answer(self, inputs: Inputs, graph: Graph, y: OptTensor,
-               hides_own: bool = True) -> Tensor:
-        """Nodes with no label within two hops go by the other members.
-
-        Without ``hides_own``, the rows of labelled nodes are of no use.
+    def answer(self, inputs: GraphInputs, y: OptTensor) -> Tensor:
+        """Probabilities or standardised numbers. No node reads its own label.
         """
-        free, mixed = (self.weights(labels, graph.is_directed)
-                       for labels in (False, y is not None))
-        is_near = torch.zeros(graph.num_nodes, 1, dtype=torch.float32)
-        if y is not None:
-            reach = graph.neighbor_mean(self.task.is_known(y).numpy())
-            is_near = torch.from_numpy(
-                reach + graph.neighbor_mean(reach) > 0).float()[:, None]
-        total: Any = 0
-        for member in self.members:
-            weight = (is_near * mixed.get(member.name, 0) +
-                      (1 - is_near) * free.get(member.name, 0))
-            if not weight.any():
-                continue
-            if member.reads_labels and hides_own:
-                total += weight * self._unaided(member, inputs, y)
-            else:
-                total += weight * member.answer(
-                    self.task, inputs, y if member.reads_labels else None)
-        return total
+        is_near = self.is_near(inputs.graph, y)
+        blends = [self.blend(labels, inputs.graph.is_directed)
+                  for labels in (True, False) if (is_near == labels).any()]
+        used = [member for member in self.members
+                if any(member.name in blend.weights for blend in blends)]
+        answers = {
+            one.name: one.on_graph(self.task, self._base, inputs.whole, y)
+            for one in used if one.network not in ROW_MODELS}
+        answers |= self._on_rows(
+            [one for one in used if one.network in ROW_MODELS], inputs, y)
+        mixed = [blend.calibrated(self.task, blend.mix(answers), self._base)
+                 for blend in blends]
+        return mixed[0].where(is_near, mixed[-1])
 
-    def table(self, score: float) -> str:
-        weights, free = self.weights(), self.weights(labels=False)
-        width = max(len(self.metric), 8)
-        lines = [f"{'member':16} {self.metric:>{width}}  copies  weight  "
-                 f"without labels"]
-        lines += [f'{one.name:16} {one.score:{width}.4f}  '
-                  f'{len(one.copies):6}  {weights.get(one.name, 0):6.2f}  '
-                  f'{free.get(one.name, 0):14.2f}' for one in self.members]
-        return '\n'.join([*lines, f"{'mixture':16} {score:{width}.4f}  on "
-                          f"{self.num_val:,} validation nodes"])
+    @cached_property
+    def _base(self) -> Tensor:
+        return torch.tensor(self.base, dtype=torch.float32)
 
-    def _unaided(self, member: Member, inputs: Inputs, y: Any) -> Tensor:
-        """No node's answer reads that node's own label."""
-        answer = member.answer(self.task, inputs, y)
-        known = self.task.is_known(y).nonzero().flatten()
-        order = torch.randperm(len(known),
-                               generator=torch.Generator().manual_seed(0))
-        for fold in known[order].chunk(NUM_FOLDS):
-            others = y.index_put((fold, ), self.task.blank(y, len(fold)))
-            answer[fold] = member.answer(self.task, inputs, others)[fold]
-        return answer
+    def _on_rows(self, members: list[Member], inputs: GraphInputs,
+                 y: OptTensor) -> dict[str, Tensor]:
+        every, labels = torch.arange(inputs.graph.num_nodes), None
+        if y is not None and any(one.reads_labels for one in members):
+            labels = inputs.label_means(self.task, y, every)
+        answers = {one.name: self._base.repeat(len(every), 1)
+                   for one in members}
+        for nodes in every.split(CHUNK) if members else ():
+            rows = inputs.rows(nodes)._replace(
+                labels=None if labels is None else labels[nodes])
+            for one in members:
+                answers[one.name][nodes] = one.on_rows(self.task, self._base,
+                                                       rows)
+        return answers
 
 
-@torch.no_grad()
-def outputs(network: torch.nn.Module, inputs: Inputs, y: OptTensor) -> Tensor:
-    device = inputs.x.device
-    labels = {} if y is None else {'y': y.to(device)}
-    out = network.to(device).eval()(inputs.x, inputs.edges.index, inputs,
-                                    **labels)
-    network.cpu()  # Also lets go of its matrices.
-    return out.cpu()
-
-
-def as_answer(task: Task, out: Tensor) -> Tensor:
-    if task is MULTICLASS:
-        return out.softmax(dim=1)
-    return out.sigmoid() if task is MULTILABEL else out
+def scaled(logits: Tensor, factor: Tensor | float, base: Tensor) -> Tensor:
+    return base + factor * (logits - base)

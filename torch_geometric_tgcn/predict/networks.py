@@ -18,6 +18,7 @@ from ..nn import (
 )
 from ..nn.dropout import WordDropout
 from .graph import Edges, Graph
+from .labels import label_sums
 
 
 class Inputs(NamedTuple):
@@ -38,10 +39,10 @@ class Inputs(NamedTuple):
                           for matrix in (graph.both_ways, *one_way))
         return Inputs(x.to(device), edges,
                       torch.from_numpy(graph.degrees()).float().to(device),
-                      tuple(others), _one_way_degrees(given).to(device))
+                      tuple(others), one_way_degrees(given).to(device))
 
 
-def _one_way_degrees(given: csr_array) -> Tensor:
+def one_way_degrees(given: csr_array) -> Tensor:
     """The logarithms of each node's numbers of edges in and out, the size of
     their weights, and whether it takes more weight than it sends."""
     unit = given.data.mean() if given.nnz else 1
@@ -121,12 +122,7 @@ class LabelInput(torch.nn.Module):
                                      bias=False)
 
     def forward(self, y: Tensor, edges: Edges) -> Tensor:
-        if y.is_floating_point():
-            # One wild number must not reach every node around it.
-            h = torch.cat([y.nan_to_num().clamp(-6, 6), ~y.isnan()], dim=1)
-        else:
-            classes = torch.arange(self.num_outputs, device=y.device)
-            h = torch.cat([y[:, None] == classes, y[:, None] >= 0], 1).float()
+        h = label_sums(y, self.num_outputs)
         parts = [h]
         for step in self.filters:
             h = step(h, *edges)
@@ -188,3 +184,12 @@ def build(network: str, options: dict[str, Any],
             model.input_dropout = DropoutBesideNumbers(
                 options['input_dropout'], options['in_channels'], numbers)
     return model
+
+
+@torch.no_grad()
+def outputs(network: torch.nn.Module, state: dict[str, Tensor], inputs: Inputs,
+            y: OptTensor) -> Tensor:
+    """The network's logits with these weights, on the CPU."""
+    network.load_state_dict(state)
+    labels = {} if y is None else {'y': y.to(inputs.x.device)}
+    return network.eval()(inputs.x, inputs.edges.index, inputs, **labels).cpu()

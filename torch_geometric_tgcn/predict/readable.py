@@ -29,7 +29,7 @@ class Readable(NamedTuple):
     @staticmethod
     def of(data: Data, graph: Graph, labels: Labels,
            split: int | None) -> 'Readable':
-        nodes = (labels.train | labels.val).nonzero().flatten()
+        nodes = labels.nodes
         return Readable(split, nodes, _labels_digest(labels.y[nodes]),
                         graph.num_nodes, _edges_digest(graph, graph.num_nodes),
                         _features_digest(data, graph, nodes))
