@@ -15,7 +15,7 @@ PAGES = [page for page in [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
 def test_snippets_run(page, tmp_path, monkeypatch):
     code = '\n'.join(SNIPPET.findall(page.read_text(encoding='utf-8')))
     for word, extra in [('graphgym', 'yacs'), ('plot_', 'matplotlib'),
-                        ('pandas', 'pandas')]:
+                        ('networkx', 'networkx')]:
         if word in code:
             pytest.importorskip(extra)
     script = tmp_path / f'{page.stem}.py'

@@ -12,7 +12,8 @@ import torch_geometric_tgcn
 PACKAGE = Path(torch_geometric_tgcn.__file__).parent
 LEVELS = ['compat', 'threads', 'backend', 'draws', 'files', 'signals',
           'series', 'backends', 'graph', 'matrices', 'features', 'powers',
-          'transforms', 'nn', 'spectral', 'train', 'predict', 'graphgym']
+          'transforms', 'nn', 'spectral', 'train', 'sources', 'predict',
+          'graphgym']
 
 
 def module_name(file):

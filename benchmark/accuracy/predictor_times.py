@@ -20,16 +20,15 @@ from torch_geometric_tgcn import NodeClassifier
 
 from .predictor_table import QUICK_BUDGET
 
-GENERATED = {'generated': 12_000_000, 'generated, large': 120_000_000}
-QUICK_EDGES = 100_000
+GENERATED, EDGES, QUICK_EDGES = 'generated, large', 120_000_000, 100_000
 SPLITS = {'Cora': 'public', 'PubMed': 'geom-gcn', 'Tolokers': 'own',
           'Computers': '60/20/20'}
 
 
 def table(runner: Runner, names: Sequence[str]) -> str:
-    """The generated graphs are always there, as they need no data."""
+    """The generated graph is always there, as it needs no data."""
     rows, threads = [], torch.get_num_threads()
-    for name in [*(name for name in SPLITS if name in names), *GENERATED]:
+    for name in [*(name for name in SPLITS if name in names), GENERATED]:
         key = {'graph': name, 'quick': bool(runner.epochs), 'threads': threads}
         result = runner.result(Job('accuracy/auto_times', key,
                                    partial(_measure, runner.root, **key)))
@@ -52,8 +51,8 @@ def _measure(root: Path, graph: str, quick: bool, threads: int) -> Record:
 
 def _fit(root: Path, graph: str, quick: bool, threads: int) -> Record:
     torch.set_num_threads(threads)
-    if graph in GENERATED:
-        data = _generated(QUICK_EDGES if quick else GENERATED[graph])
+    if graph == GENERATED:
+        data = _generated(QUICK_EDGES if quick else EDGES)
     else:
         data = predictor.split_graph(Settings(graph, 'auto', SPLITS[graph]),
                                      root, 0, 0)

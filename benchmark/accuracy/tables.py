@@ -8,7 +8,13 @@ from common.runner import Runner
 from common.settings import Settings
 from common.tables import difference, markdown, signed, spread
 
-from . import predictor_checks, predictor_table, predictor_times, tuned
+from . import (
+    predictor_checks,
+    predictor_table,
+    predictor_tables,
+    predictor_times,
+    tuned,
+)
 from .runs import among, repeat, scores_of
 
 RUNS, CHOICE_RUNS = 10, 2
@@ -168,5 +174,7 @@ TABLES = {
     'predictor_reported': predictor_checks.reported,
     'predictor_noise': predictor_checks.noise,
     'predictor_budgets': predictor_checks.budgets,
+    'predictor_tables': predictor_tables.scores,
+    'predictor_reading': predictor_tables.reading,
     'predictor_times': predictor_times.table,
 }

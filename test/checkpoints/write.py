@@ -26,7 +26,7 @@ from torch_geometric_tgcn import TaylorConv
 from torch_geometric_tgcn.predict import stacking
 from torch_geometric_tgcn.predict.trainer import Trainer
 from torch_geometric_tgcn.transforms import Powers, SparseFeatures
-from towns import answers, quick, towns
+from towns import answers, quick, shop, towns
 
 
 def write_predictor(file, task):
@@ -39,8 +39,8 @@ def write_predictor(file, task):
     data.edge_index = data.edge_index[:, torch.randint(data.num_edges, [999])]
     model = quick(task, directed=True)
     # Each kind of model is to count, and the file is to stay small.
-    names = ('linear', 'propagation', 'trees+labels', 'mlp+directions',
-             'taylornet', 'consistent', 'directed', 'directed+labels')
+    names = ('features', 'linear', 'propagation', 'trees+labels', 'taylornet',
+             'consistent', 'mlp+directions', 'directed', 'directed+labels')
     with (mock.patch.object(Trainer, '_is_worth_a_try',
                             lambda _, recipe: recipe.name in names),
           mock.patch.object(stacking, 'WEIGHT_PENALTY', 1e3)):
@@ -50,6 +50,15 @@ def write_predictor(file, task):
     torch.save({'graph': data.to_dict(), 'answers': {
         flag: answers(model, data, read_labels=flag) for flag in (True, False)
     }}, file.with_name(f'{file.stem}_graph.pt'))
+
+
+def write_table_predictor(file):
+    nodes, edges = shop()
+    model = quick().fit(nodes, label='plan', edges=edges)
+    model.save(file)
+    shares = model.predict_proba(nodes, edges=edges)
+    torch.save(torch.tensor(shares.to_numpy()),
+               file.with_name(f'{file.stem}_answers.pt'))
 
 
 if __name__ == '__main__':
@@ -109,3 +118,7 @@ if __name__ == '__main__':
         file = Path(__file__).with_name(f'{name}_v3.safetensors')
         if not file.exists():
             write_predictor(file, task)
+
+    file = Path(__file__).with_name('tables_v3.safetensors')
+    if not file.exists():
+        write_table_predictor(file)

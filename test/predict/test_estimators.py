@@ -215,7 +215,7 @@ def test_a_graph_that_does_not_suit_the_fit():
     model = quick().fit(data)
     for other, message in [(changed(data, x=data.x[:, :3]), 'fitted on 4'),
                            (changed(data, edge_weight=None), 'weighted edges'),
-                           (HeteroData(), 'to_homogeneous')]:
+                           (HeteroData(), "fitted on a PyG 'Data'")]:
         with pytest.raises((ValueError, TypeError), match=message):
             model.predict(other)
     with pytest.raises(ValueError, match='flatter'):

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from torch_geometric_tgcn import NodeClassifier, NodeRegressor, files
-from towns import TASKS, answers, quick, towns
+from towns import TASKS, answers, quick, shop, towns
 
 CHECKPOINTS = Path(__file__).parents[1] / 'checkpoints'
 
@@ -66,6 +66,15 @@ def test_a_file_of_each_version_predicts_as_it_did(name, kind):
     for read_labels, wanted in stored['answers'].items():
         assert_as_stored(opened, stored['graph'], wanted,
                          read_labels=read_labels)
+
+
+def test_a_file_for_tables_predicts_as_it_did():
+    nodes, edges = shop()
+    found = NodeClassifier.load(CHECKPOINTS / 'tables_v3.safetensors'
+                                ).predict_proba(nodes, edges=edges)
+    assert list(found) == ['basic', 'café', 'gold']
+    assert np.allclose(found, torch.load(CHECKPOINTS / 'tables_v3_answers.pt'),
+                       atol=1e-4)
 
 
 def test_a_file_from_before_the_intervals_says_that_it_has_none():

@@ -2,49 +2,36 @@
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import OptTensor
-from tqdm.auto import tqdm
 
-from .. import threads
+from .. import sources
 from ..matrices.checks import check_count
-from ..signals import has_sparse_layout
+from ..sources import Source
 from ..train.reading import label_table
 from ..train.tasks import MULTICLASS, REGRESSION
-from . import fitted, report
-from .aggregates import Aggregates, GraphInputs
-from .budget import Plan, refuse_too_large
-from .features import TABLE_WIDTH, Features
-from .graph import (
-    Graph,
-    Reading,
-    count_nodes,
-    has_weights,
-    on_cpu,
-    refuse_unread,
-)
+from . import causes, report, storage
+from .aggregates import GraphInputs
+from .budget import refuse_too_large
+from .fitted import Fitted
+from .fitting import fit
+from .graph import count_nodes
 from .labels import Labels, refuse_outliers
-from .readable import Readable
-from .recipes import Size, taylornet
-from .trainer import Trainer
 
 Self = TypeVar('Self', bound='NodePredictor')
-BAR = '{l_bar}{bar}| [{elapsed}<{remaining}]'
-# Threads gain little on a graph where `TaylorNet` has less work in an epoch.
-THREADED_WORK = 8e5  # CiteSeer has 7e5.
 NO_INTERVALS = ("This model was fitted by a release that measured no "
                 "intervals. Fit it again")
 
@@ -79,26 +66,37 @@ class NodePredictor(BaseEstimator):
 
     _predicts_numbers: ClassVar[bool]
     if TYPE_CHECKING:  # It is no option.
-        _result: fitted.Fitted = field(init=False)
+        _result: Fitted = field(init=False)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def fit(self: Self, data: Data, y: None = None, *,
-            split: int | None = None) -> Self:
-        """Learns the labels :obj:`data.y`, and returns the predictor.
+    def fit(self: Self, data: Any, y: None = None, *,
+            label: Hashable | Sequence[Hashable] | None = None,
+            edges: Any = None, source: str = 'source', target: str = 'target',
+            weight: str | None = None, split: int | None = None) -> Self:
+        """Learns the known labels, and returns the predictor.
 
         After Ctrl-C, it warns and returns with the finished members.
 
         Args:
-            data: The graph. Its :obj:`x`, :obj:`edge_weight` and masks are
-                optional. Without a :obj:`val_mask`, it validates on folds of
-                the training labels.
+            data: A DataFrame of nodes whose index holds their ids, a dict of
+                those by kind, or a NetworkX graph. Or a PyG :obj:`Data` or
+                :obj:`HeteroData`, with the labels in :obj:`y`.
             y: Must be :obj:`None`, which a scikit-learn pipeline passes.
+            label: The nodes' column to predict, or a list of them. A blank
+                cell is unknown.
+            edges: A DataFrame, or a SciPy sparse matrix with a row for each
+                source. For several kinds of node, a dict of those by the kinds
+                at their two ends.
+            source: The edges' column with the id at which each starts.
+            target: The edges' column with the id at which each ends.
+            weight: The edges' column of weights. By default it is
+                :obj:`"weight"`, if they have that.
             split: The column to take from masks that hold several splits.
         """
         if y is not None:
-            raise ValueError("The labels belong in 'data.y'. Set that, and "
-                             "call 'fit(data)'")
+            raise ValueError("The labels belong in 'data.y', or in the column "
+                             "of a table that 'label=' names")
         seed = check_count('seed', self.seed)
         if not (isinstance(self.budget, Real) and 0 < self.budget < math.inf):
             raise ValueError(f"'budget' must be a positive number (got "
@@ -108,57 +106,149 @@ class NodePredictor(BaseEstimator):
                              f"{self.directed!r})")
         split = None if split is None else check_count('split', split)
         with _plain_torch(self._checked_device()):
-            data = on_cpu(data)
-            labels = Labels.of(data, count_nodes(data), split,
-                               self._predicts_numbers, seed)
-            self._check_labels(data, labels)
-            refuse_too_large(data.num_edges, self.budget)
-            self._train(data, labels, split, seed)
+            layout = sources.describe(data, edges, self._predicts_numbers,
+                                      label=label, source=source,
+                                      target=target, weight=weight)
+            given = sources.read(data, edges, layout)
+            labels = Labels.of(given.data, count_nodes(given.data), split,
+                               self._predicts_numbers, seed, bool(given.names))
+            self._check_labels(given, labels)
+            refuse_too_large(given.data.num_edges, self.budget)
+            self._result = fit(
+                given, layout, labels, split, seed=seed,
+                budget=float(self.budget), metric=self.metric,
+                directed=self.directed, read_labels=self.read_labels,
+                device=self._checked_device(), progress_bar=self.progress_bar)
         if self.interrupted_:
             warnings.warn("Training was interrupted. The model keeps the "
                           "members that were finished", stacklevel=4)
         return self
 
-    def predict(self, data: Data, *, read_labels: bool = True) -> Tensor:
+    def predict(self, data: Any, *, edges: Any = None,
+                read_labels: bool = True) -> Any:
         """Returns each node's class, its labels as 0 or 1, or its numbers.
 
+        Tables give a Series or a DataFrame by id, and PyG's graphs a tensor.
+        No node's prediction reads that node's own label.
+
         Args:
-            data: The fitted graph, or another with the same columns. Its
-                labels are read where :obj:`train_mask` or :obj:`val_mask`
-                offers them. Without a :obj:`train_mask`, only those of the
-                fit are, and it raises if they have changed. No node's
-                prediction reads that node's own label.
+            data: The fitted graph, or another in the same form and with the
+                same columns. A table's filled labels are read. PyG's are read
+                where :obj:`train_mask` or :obj:`val_mask` offers them. Without
+                a :obj:`train_mask`, only those of the fit are, and it raises
+                if they have changed.
+            edges: As for :meth:`fit`.
             read_labels: If :obj:`False`, no label is read.
         """
-        return self._fitted.targets.decode(self._answer(data, read_labels))
+        with self._opened(data, edges) as (source, inputs):
+            return source.predictions(self._fitted.targets.decode(
+                self._fitted.mixture.answer(
+                    inputs, self._shown(source, inputs, read_labels))))
 
-    def score(self, data: Data, *, read_labels: bool = True,
+    def score(self, data: Any, *, edges: Any = None, read_labels: bool = True,
               new_labels: bool = False) -> float:
-        """Returns the metric on :obj:`data.test_mask`, or without that on the
-        labelled nodes that are in no other mask and that the fit did not learn
-        from.
+        """Returns the metric on the labels that the fit did not learn from,
+        and reads none of those.
+
+        In PyG's graphs, they are those of :obj:`test_mask`, or without that
+        those in no mask.
 
         Args:
             data: As for :meth:`predict`.
+            edges: As for :meth:`fit`.
             read_labels: If :obj:`False`, no label is read.
             new_labels: If :obj:`True`, the fit saw none of these labels, as
-                with next month's. So it also scores the nodes of the fit.
+                with later ones of the same nodes. So it also scores the nodes
+                of the fit.
         """
+        with self._opened(data, edges) as (source, inputs):
+            if source.ids is None:  # Moved labels are named before the masks.
+                self._shown(source, inputs, read_labels)
+            scorer = self._fitted.test_scorer(source, inputs.graph,
+                                              read_labels, new_labels)
+            return scorer(inputs, self._shown(source, inputs, read_labels))
+
+    def importances(self, data: Any, *, edges: Any = None,
+                    repeats: int = 3) -> Any:
+        """Returns how far the held-out score falls without each column, the
+        :obj:`"(edges)"` and the :obj:`"(known labels)"`, the largest first.
+
+        A column is shuffled among the nodes, and the edges by giving each node
+        another's place. It scores the fit's validation nodes, or on another
+        graph those that :meth:`score` does. Tables give a Series, and PyG's
+        graphs a dict.
+
+        Args:
+            data: As for :meth:`predict`.
+            edges: As for :meth:`fit`.
+            repeats: The number of shuffles in each mean.
+        """
+        if check_count('repeats', repeats) == 0:
+            raise ValueError("'repeats' must be at least 1")
         result = self._fitted
-        with _plain_torch(self._checked_device()):
-            data = on_cpu(data)
-            inputs, shown = self._inputs(data, read_labels)
-            answer, graph = result.mixture.answer(inputs, shown), inputs.graph
-            table = label_table(data, len(answer))
-            mask = result.readable.test_mask(data, graph, result.targets,
-                                             read_labels, new_labels)
-            y = result.targets.encode(table, mask)[mask]
-            if result.targets.task is MULTICLASS and (y < 0).any():
-                # A class that the fit never saw is a mistake.
-                y = y.masked_fill(y < 0, answer.size(1))
-                answer = torch.nn.functional.pad(answer, (0, 1))
-            return report.score(result.targets.task, result.mixture.metric,
-                                answer[mask], y)
+        with self._opened(data, edges) as (source, inputs):
+            graph = inputs.graph
+            scorer = (result.fold_scorer(source, graph)
+                      or result.test_scorer(source, graph, True, False))
+            y = self._shown(source, inputs, True)
+            whole = causes.editable(source.data, graph.num_nodes)
+            groups = {**source.groups(), '(edges)': None}
+            scores = {name: fmean(
+                scorer(result.inputs(causes.shuffled(whole, group, seed),
+                                     inputs.device), y)
+                for seed in range(repeats)) for name, group in groups.items()}
+            scores['(known labels)'] = scorer(inputs, None)
+            full = scorer(inputs, y)
+            return source.ranking({name: full - scores[name] for name
+                                   in sorted(scores, key=scores.__getitem__)})
+
+    def explain(self, data: Any, *, node: Hashable, edges: Any = None,
+                output: Hashable | None = None, top: int = 10,
+                read_labels: bool = True) -> causes.Explanation:
+        """Returns the columns and neighbours that moved a prediction most.
+
+        It predicts again for each column, and some dozen times for the
+        neighbours. Tables give each as a Series, and PyG's graphs as a dict.
+
+        Args:
+            data: As for :meth:`predict`.
+            node: The node's id, or in PyG's graphs its row.
+            edges: As for :meth:`fit`.
+            output: The class or label to explain. By default it is the
+                predicted class, or the first label.
+            top: How many columns and how many neighbours to return.
+            read_labels: If :obj:`False`, no label is read.
+        """
+        result, targets = self._fitted, self._fitted.targets
+        outputs, top = self._outputs(), check_count('top', top)
+        if output is not None and output not in outputs:
+            raise ValueError(f"'output' must be one of {outputs[:20]} (got "
+                             f"{output!r})")
+        with self._opened(data, edges) as (source, inputs):
+            row = source.position(node, inputs.graph.num_nodes)
+            y = self._shown(source, inputs, read_labels)
+
+            def answer(inputs: GraphInputs) -> torch.Tensor:
+                return (result.mixture.answer(inputs, y)[row] *
+                        targets.deviation + targets.mean)
+
+            def effect(data: Data) -> float:
+                other = answer(result.inputs(data, inputs.device))
+                return float(values[column] - other[column])
+
+            values = answer(inputs)
+            column = int(values.argmax()) if targets.task is MULTICLASS else 0
+            if output is not None:
+                column = outputs.index(output)
+            whole = causes.editable(source.data, inputs.graph.num_nodes)
+            columns = sorted(((name, effect(causes.usual(whole, group)))
+                              for name, group in source.groups().items()),
+                             key=lambda one: -abs(one[1]))
+            neighbors = causes.neighbor_effects(whole, row, top, effect)
+            return causes.Explanation(
+                float(values[column]), source.ranking(dict(columns[:top])),
+                source.ranking({source.name(other): value
+                                for other, value in neighbors.items()}))
 
     def summary(self) -> str:
         """Returns the validation scores, with their intervals and beside
@@ -188,8 +278,20 @@ class NodePredictor(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns of :obj:`data.x`."""
-        return len(self._fitted.features.is_kept)
+        """The number of the nodes' columns, without the labels."""
+        result = self._fitted
+        if result.layout and result.layout['form'] == 'hetero':
+            return sum(result.layout['kinds'].values())
+        if result.layout:
+            return len(self.feature_names_in_)
+        return len(result.features.is_kept) - result.edge_summaries.num_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those columns, after a fit on tables."""
+        if 'feature_names' not in (layout := self._fitted.layout or {}):
+            raise AttributeError("Only tables give their columns names")
+        return np.array(layout['feature_names'], dtype=object)
 
     @property
     def interrupted_(self) -> bool:
@@ -208,13 +310,13 @@ class NodePredictor(BaseEstimator):
         file as it was."""
         options = self.get_params()
         del options['device'], options['progress_bar']
-        fitted.write(Path(path).expanduser(), self._fitted, options)
+        storage.write(Path(path).expanduser(), self._fitted, options)
 
     @classmethod
     def load(cls: type[Self], path: str | os.PathLike,
              device: str | torch.device = 'cpu') -> Self:
         """Opens a saved predictor, to run on this device."""
-        result, options = fitted.read(Path(path).expanduser())
+        result, options = storage.read(Path(path).expanduser())
         holds_numbers = result.targets.task is REGRESSION
         if holds_numbers != cls._predicts_numbers:
             kind = NodeRegressor if holds_numbers else NodeClassifier
@@ -225,7 +327,7 @@ class NodePredictor(BaseEstimator):
         return model
 
     @property
-    def _fitted(self) -> fitted.Fitted:
+    def _fitted(self) -> Fitted:
         check_is_fitted(self)
         return self._result
 
@@ -236,83 +338,33 @@ class NodePredictor(BaseEstimator):
             raise ValueError(f"The device {self.device!r} is not available: "
                              f"{error}") from error
 
-    def _check_labels(self, data: Data, labels: Labels) -> None:
+    def _check_labels(self, source: Source, labels: Labels) -> None:
         """A subclass may refuse more."""
 
-    def _train(self, data: Data, labels: Labels, split: int | None,
-               seed: int) -> None:
-        reading: Reading = ('as given' if self.directed in (None, True) else
-                            'undirected')
-        graph = Graph.of(data, reading)
-        refuse_unread(data, graph)
-        features = Features.measure(data.x, graph)
-        x = features(data.x, graph)
-        size = Size(
-            graph.num_nodes, graph.both_ways.nnz, labels.targets.num_outputs,
-            len(labels.folds[0][0]), labels.targets.task_name, x.size(1),
-            4 * len(x.values()) if has_sparse_layout(x) else x.numel(),
-            len(features.fill) > 0,
-            len(features.fill) - len(features.ranked) > TABLE_WIDTH,
-            graph.is_directed, graph.is_weighted, features.dropout())
-        plan = Plan.of(size, float(self.budget), self.read_labels,
-                       len(labels.folds))
-        metric = report.choose_metric(labels, labels.folds[:plan.num_folds],
-                                      self.metric)
-        readable = Readable.of(data, graph, labels, split)
+    @contextmanager
+    def _opened(self, data: Any,
+                edges: Any) -> Iterator[tuple[Source, GraphInputs]]:
+        result, device = self._fitted, self._checked_device()
+        with _plain_torch(device):
+            source = sources.read(data, edges, result.layout)
+            if source.drifted:
+                warnings.warn(
+                    f"The columns {list(source.drifted)} mostly hold values "
+                    f"that the fit did not see. Check their units and their "
+                    f"meaning, or fit again", stacklevel=4)
+            yield source, result.inputs(source.data, device)
 
-        def train(progress: tqdm) -> None:
-            aggregates = Aggregates.measure(x, features, graph, labels,
-                                            plan.num_hops)
-            inputs = GraphInputs(x, graph, self._checked_device(), aggregates)
-            trainer = Trainer(plan, inputs, labels, seed, bool(self.directed),
-                              progress)
-            was_interrupted = False
-            try:
-                trainer.run()
-            except KeyboardInterrupt:
-                if not trainer.trials:
-                    raise
-                was_interrupted = True
-            mixture, scores = trainer.mixture(metric)
-            self._result = fitted.Fitted(
-                features, labels.targets, readable, mixture,
-                graph.weights_differ, reading, scores[metric].model,
-                was_interrupted, scores, aggregates)
+    def _shown(self, source: Source, inputs: GraphInputs,
+               read_labels: bool) -> OptTensor:
+        if not (read_labels and self.read_labels):
+            return None
+        return self._fitted.shown(source, inputs.graph.num_nodes)
 
-        with tqdm(total=1, bar_format=BAR, leave=False,
-                  disable=not self.progress_bar) as progress:
-            if taylornet(size).work < THREADED_WORK:
-                threads.run_alone(train, progress)
-            else:
-                train(progress)
-
-    def _graph(self, data: Data) -> Graph:
-        result = self._fitted
-        graph = Graph.of(data, result.reading)
-        if result.is_weighted and not has_weights(data):
-            raise ValueError("The model was fitted on weighted edges, but "
-                             "'data' has no 'edge_weight'")
-        if graph.weights_differ and not result.is_weighted:
-            raise ValueError("The model was fitted on edges of one weight, "
-                             "but these differ. Drop 'data.edge_weight', and "
-                             "list an edge once for each time that it counts")
-        return graph
-
-    def _answer(self, data: Data, read_labels: bool) -> Tensor:
-        with _plain_torch(self._checked_device()):
-            return self._fitted.mixture.answer(
-                *self._inputs(on_cpu(data), read_labels))
-
-    def _inputs(self, data: Data,
-                read_labels: bool) -> tuple[GraphInputs, OptTensor]:
-        """The graph as the members take it, and the labels that they may read.
-        """
-        result, graph, y = self._fitted, self._graph(data), None
-        x = result.features(data.x, graph)
-        if read_labels and self.read_labels:
-            y = result.readable.labels(data, graph.num_nodes, result.targets)
-        return GraphInputs(x, graph, self._checked_device(),
-                           result.aggregates), y
+    def _outputs(self) -> list[Any]:
+        """The user's name for each class or label."""
+        layout = self._fitted.layout or {}
+        return (layout.get('classes') or layout.get('labels')
+                or self._fitted.targets.classes.tolist())
 
 
 @contextmanager
@@ -329,29 +381,33 @@ def _plain_torch(device: torch.device) -> Iterator[None]:
 class NodeClassifier(NodePredictor):
     """Predicts one class for each node, or several labels, with no tuning.
 
-    :obj:`data.y` holds an integer for each node, or a column of 0 and 1 for
-    each label. Negative values and NaN mean no label. The options and the
-    other methods are those of :class:`.NodePredictor`.
+    A table has a column of classes, or a column of 0 and 1 for each label. So
+    does :obj:`data.y`, where classes are integers, and negative values and NaN
+    mean no label. The options and the other methods are those of
+    :class:`.NodePredictor`.
     """
     _predicts_numbers = False
 
     @property
     def classes_(self) -> np.ndarray:
         """The class of each column of :meth:`predict_proba`."""
-        return self._fitted.targets.classes.numpy().copy()
+        return np.array(self._outputs())
 
-    def predict_proba(self, data: Data, *, read_labels: bool = True) -> Tensor:
+    def predict_proba(self, data: Any, *, edges: Any = None,
+                      read_labels: bool = True) -> Any:
         """Returns each node's probability of each class or label. It takes
         the arguments of :meth:`~.NodePredictor.predict`."""
-        return self._answer(data, read_labels).clamp(0, 1)
+        with self._opened(data, edges) as (source, inputs):
+            return source.probabilities(self._fitted.mixture.answer(
+                inputs, self._shown(source, inputs, read_labels)).clamp(0, 1))
 
 
 @dataclass(eq=False, kw_only=True)
 class NodeRegressor(NodePredictor):
     """Predicts one or more numbers for each node, with no tuning.
 
-    :obj:`data.y` holds them in any units, with NaN for none. The methods and
-    the other options are those of :class:`.NodePredictor`.
+    They may have any units, with NaN for none. The methods and the other
+    options are those of :class:`.NodePredictor`.
 
     Args:
         keep_outliers: If :obj:`True`, it also fits a few numbers that lie far
@@ -362,8 +418,9 @@ class NodeRegressor(NodePredictor):
 
     _predicts_numbers = True
 
-    def predict_interval(self, data: Data, coverage: float = 0.9, *,
-                         read_labels: bool = True) -> tuple[Tensor, Tensor]:
+    def predict_interval(self, data: Any, coverage: float = 0.9, *,
+                         edges: Any = None,
+                         read_labels: bool = True) -> tuple[Any, Any]:
         """Returns a lower and an upper bound for each number.
 
         Their distance from the prediction is a quantile of the validation
@@ -372,6 +429,7 @@ class NodeRegressor(NodePredictor):
         Args:
             data: As for :meth:`~.NodePredictor.predict`.
             coverage: The share of the true numbers that the bounds enclose.
+            edges: As for :meth:`~.NodePredictor.fit`.
             read_labels: If :obj:`False`, no label is read.
         """
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
@@ -381,17 +439,18 @@ class NodeRegressor(NodePredictor):
         if not result.scores:
             raise ValueError(NO_INTERVALS)
         mixture, decode = result.mixture, result.targets.decode
-        with _plain_torch(self._checked_device()):
-            inputs, y = self._inputs(on_cpu(data), read_labels)
+        with self._opened(data, edges) as (source, inputs):
+            y = self._shown(source, inputs, read_labels)
             near, far = (
                 mixture.blend(flag, inputs.graph.is_directed).margin(coverage)
                 for flag in (True, False))
             margin = near.where(mixture.is_near(inputs.graph, y), far)
             answer = mixture.answer(inputs, y)
-            return decode(answer - margin), decode(answer + margin)
+            return (source.predictions(decode(answer - margin)),
+                    source.predictions(decode(answer + margin)))
 
-    def _check_labels(self, data: Data, labels: Labels) -> None:
+    def _check_labels(self, source: Source, labels: Labels) -> None:
         if not self.keep_outliers:
             is_seen = labels.targets.task.is_known(labels.y)[:, None]
-            refuse_outliers(label_table(data, len(is_seen)).double().where(
-                is_seen, math.nan))
+            table = label_table(source.data, len(is_seen)).double()
+            refuse_outliers(table.where(is_seen, math.nan), source)

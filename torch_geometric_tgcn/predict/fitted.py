@@ -1,31 +1,27 @@
-"""All that a fit leaves, and its file.
-
-It is a safetensors file. Its metadata holds ``format``, ``version``, as
-JSON the ``model``, which is all but the tensors, and a ``checksum`` of both.
-"""
-import json
-import math
-from dataclasses import fields
-from itertools import product
-from pathlib import Path
-from typing import Any, NamedTuple
+"""All that a fit leaves, and how it answers on a graph."""
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
-from safetensors.numpy import load
 from torch import Tensor
-from xxhash import xxh3_128_hexdigest
+from torch_geometric.data import Data
+from torch_geometric.typing import OptTensor
 
-from ..files import read_metadata, write_tensors
-from .aggregates import Aggregates
+from ..sources import Layout, Source
+from ..train.reading import label_table
+from ..train.tasks import MULTICLASS
+from . import report
+from .aggregates import Aggregates, GraphInputs
+from .edge_summaries import EdgeSummaries
 from .features import Features
-from .graph import Reading
+from .graph import Graph, Reading, has_weights
 from .labels import Targets
-from .mixture import Blend, Member, Mixture, blend_name
+from .mixture import Mixture
 from .readable import Readable
-from .report import Scores
 
-FORMAT = 'torch_geometric_tgcn.predictor'
-VERSIONS = ('1', '2', '3')
+# Takes a graph, and the labels that may be read.
+Scorer = Callable[[GraphInputs, OptTensor], float]
 
 
 class Fitted(NamedTuple):
@@ -37,104 +33,78 @@ class Fitted(NamedTuple):
     reading: Reading
     val_score: float
     was_interrupted: bool
-    scores: dict[str, Scores]
+    scores: dict[str, report.Scores]
     aggregates: Aggregates | None
+    edge_summaries: EdgeSummaries
+    layout: Layout | None
 
+    def inputs(self, data: Data, device: torch.device) -> GraphInputs:
+        graph = Graph.of(data, self.reading)
+        if self.is_weighted and not has_weights(data):
+            raise ValueError("The model was fitted on weighted edges, but "
+                             "'data' has no 'edge_weight'")
+        if graph.weights_differ and not self.is_weighted:
+            raise ValueError("The model was fitted on edges of one weight, "
+                             "but these differ. Drop the weights, and list an "
+                             "edge once for each time that it counts")
+        x = self.features(self.edge_summaries.beside_x(data, graph.num_nodes),
+                          graph)
+        return GraphInputs(x, graph, device, self.aggregates)
 
-PARTS = {'features': Features, 'targets': Targets, 'readable': Readable,
-         'aggregates': Aggregates}
+    def shown(self, source: Source, num_nodes: int) -> OptTensor:
+        """The labels that the members may read."""
+        if source.names and source.data.y is None and any(
+                one.reads_labels and one.copies
+                for one in self.mixture.members):
+            raise ValueError(
+                f"The model reads the known labels, but the nodes lack the "
+                f"columns {list(source.names)}. Add them, with blanks where a "
+                f"label is unknown, or pass 'read_labels=False'")
+        return self.readable.labels(source.data, num_nodes, self.targets)
 
+    def test_scorer(self, source: Source, graph: Graph, read_labels: bool,
+                    new_labels: bool) -> Scorer:
+        """It scores the labels that the fit did not see. In a table, it also
+        takes them out of the ``train_mask``, so that none of them is read."""
+        if source.ids is not None:
+            self.readable.mask_new_ids(source, new_labels)
+        mask = self.readable.test_mask(source.data, graph, self.targets,
+                                       read_labels,
+                                       new_labels or source.ids is not None)
+        return self._scorer(source.data, [(self.mixture, mask)])
 
-def write(file: Path, fitted: Fitted, options: dict[str, Any]) -> None:
-    mixture, tensors = fitted.mixture, {}
-    model = {**fitted._asdict(), 'options': options}
-    for name in _parts(model):
-        values, model[name] = model[name]._asdict(), {}
-        for key, value in values.items():
-            if isinstance(value, Tensor):
-                tensors[f'{name}/{key}'] = value
-            else:
-                model[name][key] = value
-    model['mixture'] = {
-        'metric': mixture.metric, 'num_val': mixture.num_val,
-        'reach': mixture.reach, 'base': mixture.base,
-        'blends': {key: one._asdict() for key, one in mixture.blends.items()},
-        'members': [{key.name: getattr(member, key.name)
-                     for key in fields(member) if key.name != 'copies'}
-                    for member in mixture.members]}
-    for member in mixture.members:
-        for i, state in enumerate(member.copies):
-            tensors |= {f'{member.name}/{i}/{key}': value
-                        for key, value in state.items()}
-    tensors = {key: value.contiguous().clone()
-               for key, value in tensors.items()}
-    text = json.dumps(model, default=lambda number: number.item())  # NumPy's.
-    write_tensors(file, tensors, {'format': FORMAT, 'version': VERSIONS[-1],
-                                  'model': text,
-                                  'checksum': _checksum(text, tensors)})
+    def fold_scorer(self, source: Source, graph: Graph) -> Scorer | None:
+        """It scores the fit's validation nodes, each by the copies that did
+        not train on it. ``None`` if the graph has none of them."""
+        folds = self.readable.folds_in(source, graph, self.targets)
+        if not (folds >= 0).any():
+            return None
+        return self._scorer(source.data, [
+            (mixture, folds == fold) for fold, mixture
+            in enumerate(self._by_fold()) if (folds == fold).any()])
 
+    def _by_fold(self) -> Iterator[Mixture]:
+        assert self.readable.folds is not None
+        count = int(self.readable.folds.max()) + 1
+        for fold in range(count):
+            yield replace(self.mixture, members=[
+                replace(one, factors=one.factors[fold::count],
+                        copies=one.copies[fold::count])
+                for one in self.mixture.members])
 
-def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
-    """Returns the fit, and the options of its predictor."""
-    metadata = read_metadata(file, FORMAT, VERSIONS, 'predictor',
-                             'NodeClassifier.save')
-    # The reader for torch fails on an empty tensor in safetensors 0.4.
-    tensors = {key: torch.from_numpy(value.copy())
-               for key, value in load(file.read_bytes()).items()}
+    def _scorer(self, data: Data,
+                turns: list[tuple[Mixture, Tensor]]) -> Scorer:
+        task, table = self.targets.task, label_table(data, len(turns[0][1]))
+        y = torch.cat([self.targets.encode(table, mask)[mask]
+                       for _, mask in turns])
 
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {key.removeprefix(prefix): value
-                for key, value in tensors.items() if key.startswith(prefix)}
+        def score(inputs: GraphInputs, shown: OptTensor) -> float:
+            answer, truth = torch.cat([mixture.answer(inputs, shown)[mask]
+                                       for mixture, mask in turns]), y
+            if task is MULTICLASS and (y < 0).any():
+                # A class that the fit never saw is a mistake.
+                truth = y.masked_fill(y < 0, answer.size(1))
+                answer = torch.nn.functional.pad(answer, (0, 1))
+            return report.score(task, self.mixture.metric, answer, truth)
 
-    try:
-        if metadata['checksum'] != _checksum(metadata['model'], tensors):
-            raise ValueError('its checksum differs')
-        model = json.loads(metadata['model'])
-        if metadata['version'] == '1':
-            model['reading'] = 'version 1'
-        if metadata['version'] < '3':
-            _upgrade(model)
-        for name in _parts(model):
-            model[name] = PARTS[name](**model[name], **under(f'{name}/'))
-        mixture = model['mixture']
-        mixture['members'] = [Member(**one, copies=[
-            under(f"{one['name']}/{i}/") for i in range(len(one['factors']))
-        ]) for one in mixture['members']]
-        mixture['blends'] = {name: Blend(**one)
-                             for name, one in mixture['blends'].items()}
-        model['mixture'] = Mixture(model['targets'].task, **mixture)
-        model['scores'] = {name: Scores(*one)
-                           for name, one in model['scores'].items()}
-        options = model.pop('options')
-        return Fitted(**model), options
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"'{file}' is damaged ({error!r}). Copy or save it "
-                         f"again") from error
-
-
-def _parts(model: dict[str, Any]) -> list[str]:
-    return [name for name in PARTS if model[name] is not None]
-
-
-def _upgrade(model: dict[str, Any]) -> None:
-    """Before version 3, the weights followed from the members' scores."""
-    mixture = model['mixture']
-    count, blends = mixture['num_val'], {}
-    for labels, directions in product((False, True), repeat=2):
-        scores = {one['name']: one['score'] for one in mixture['members']
-                  if one['factors'] and (labels or not one['reads_labels'])
-                  and (directions or not one['is_directed'])}
-        best = max(scores.values())
-        share = min(max(best, 1 / (count + 1)), 1 - 1 / (count + 1))
-        error = math.sqrt(share * (1 - share) / count)
-        shares = {name: weight for name, score in scores.items()
-                  if (weight := math.exp(-((best - score) / error))) >= 0.01}
-        blends[blend_name(labels, directions)] = {'weights': {
-            name: one / sum(shares.values()) for name, one in shares.items()}}
-    mixture.update(blends=blends, reach=2, base=[0.0])
-    model.update(scores={}, aggregates=None)
-
-
-def _checksum(model: str, tensors: dict[str, Tensor]) -> str:
-    return xxh3_128_hexdigest(b''.join([model.encode(), *(
-        tensors[key].numpy().tobytes() for key in sorted(tensors))]))
+        return score

@@ -1,5 +1,4 @@
 """Reads a user's edges, as they are given and both ways."""
-import copy
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -65,18 +64,24 @@ class Graph(NamedTuple):
                              " strongly two nodes are tied: drop the signs, "
                              "or those edges")
         kept = (edges[0] != edges[1]) & (weight > 0)
-        source, target = edges[:, kept].astype(np.int32)
+        source, target = (end.astype(np.int32)[kept] for end in edges)
         weight = weight[kept]
         given = csr_array((weight, (target, source)), shape=(size, size))
         if reading == 'version 1':
             return _as_version_1(given, weight, source < target)
-        both_ways = given.maximum(given.T)
-        is_directed = (given != both_ways).nnz > 0
+        weights_differ = _varies(weight)
+        del source, target, weight  # On a large graph, they set the peak.
+        both_ways, reverse = given, given.T.tocsr()
+        is_directed = not all(
+            np.array_equal(getattr(given, part), getattr(reverse, part))
+            for part in ('indptr', 'indices', 'data'))
         if is_directed and reading == 'undirected':
-            given = both_ways = given + given.T
+            given = both_ways = given + reverse
             is_directed = False
+        elif is_directed:
+            both_ways = given.maximum(reverse)
         return Graph(given, both_ways, is_directed, _varies(given.data),
-                     _varies(weight))
+                     weights_differ)
 
     @property
     def num_nodes(self) -> int:
@@ -110,16 +115,6 @@ def _varies(values: np.ndarray) -> bool:
     return bool((values != values[:1]).any())
 
 
-def on_cpu(data: Data) -> Data:
-    """A shallow copy. Reading it takes float64, which some devices lack."""
-    if not isinstance(data, Data):
-        raise TypeError(
-            f"The graph must be a PyG 'Data' (got '{type(data).__name__}'). "
-            f"Take one graph from a data set. In a heterogeneous one, turn "
-            f"'y' into floats and call 'to_homogeneous()'")
-    return copy.copy(data).cpu()
-
-
 def count_nodes(data: Data) -> int:
     if data.edge_index is None and 'adj_t' not in data:
         raise ValueError("'data' needs a graph, as 'data.edge_index' or "
@@ -150,6 +145,10 @@ def refuse_unread(data: Data, graph: Graph) -> None:
     if data.edge_weight is not None or graph.weights_differ:
         return
     keys = _attributes(data, data.num_edges)
+    # Several columns are summed up, but one may be meant as the weights.
+    if ('edge_attr' in keys and data.num_edge_features > 1
+            and data.edge_index is not None):
+        keys.remove('edge_attr')
     if data.num_edges == graph.num_nodes:  # Only the names can tell.
         keys = [key for key in keys if 'edge' in key or key == 'weight']
     if keys:
@@ -158,8 +157,8 @@ def refuse_unread(data: Data, graph: Graph) -> None:
         raise ValueError(
             f"The predictor reads weights only from {place}, and would miss "
             f"the edges' attributes {keys}. Put the column that says how "
-            f"strong a tie is there, or delete them. To use other columns, "
-            f"sum them for each node into 'data.x'")
+            f"strong a tie is there, or delete them. Several other columns go "
+            f"into 'data.edge_attr', beside an 'edge_index'")
 
 
 def _attributes(data: Data, length: int) -> list[str]:

@@ -7,6 +7,7 @@ from sklearn.model_selection import StratifiedKFold
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ..sources import Source
 from ..train.reading import label_table, read_mask, refuse_padding
 from ..train.tasks import MULTICLASS, MULTILABEL, REGRESSION, TASKS, Task
 
@@ -70,7 +71,8 @@ class Labels(NamedTuple):
 
     @staticmethod
     def of(data: Data, num_nodes: int, split: int | None, are_numbers: bool,
-           seed: int) -> 'Labels':
+           seed: int, are_named: bool = False) -> 'Labels':
+        """Columns that ``are_named`` cannot be one-hot classes by mistake."""
         table = label_table(data, num_nodes)
         task = (REGRESSION if are_numbers else
                 MULTICLASS if table.size(1) == 1 else MULTILABEL)
@@ -105,7 +107,7 @@ class Labels(NamedTuple):
             deviation, wider = ((y[part] - mean).square().nanmean(dim=0).sqrt()
                                 for part in (train, train | val))
             deviation = deviation.where(deviation > 1e-12 * mean.abs(), wider)
-        else:
+        elif not are_named:
             _check_several(y[train | val])
         dtype = table.dtype if table.is_floating_point() else torch.float64
         targets = Targets(
@@ -208,8 +210,7 @@ def _folds(y: Tensor, train: Tensor, val: Tensor | None,
             len(nodes)) < 3:
         raise ValueError(
             f"The {len(nodes)} labels are too few to hold any out for "
-            f"validation, which takes three of one kind. Label more nodes, or"
-            f" set 'data.val_mask'")
+            f"validation, which takes three of one kind. Label more nodes")
     return [(nodes[~torch.isin(nodes, nodes[part])], nodes[part])
             for part in split_nodes(y[nodes], seed)]
 
@@ -225,7 +226,7 @@ def _check_several(y: Tensor) -> None:
             "each column is a question of its own, fit each column alone")
 
 
-def refuse_outliers(y: Tensor) -> None:
+def refuse_outliers(y: Tensor, source: Source) -> None:
     """Raises if a few numbers lie far beyond all others, and would make up
     most of the squared error. Nodes without a label have NaN."""
     for i, column in enumerate(y.t()):
@@ -239,10 +240,12 @@ def refuse_outliers(y: Tensor) -> None:
                       len(steps)).flip(0))[:-1])
         if is_gap.any():
             nodes = (distance >= steps[1:][is_gap][0]).nonzero().flatten()
+            name = (repr(source.names[i]) if source.names else
+                    f"{i} of 'data.y'")
             raise ValueError(
-                f"Column {i} of 'data.y' has {len(nodes)} of its values far "
-                f"beyond all others, such as {float(column[nodes[0]]):g} at "
-                f"node {int(nodes[0])}. They would decide the whole fit. If "
-                f"they are mistakes or mean 'unknown', set them to NaN. If "
-                f"they are real, fit the logarithm, or pass "
+                f"Column {name} has {len(nodes)} of its values far beyond all "
+                f"others, such as {float(column[nodes[0]]):g} at node "
+                f"{source.name(int(nodes[0]))!r}. They would decide the whole "
+                f"fit. If they are mistakes or mean 'unknown', set them to "
+                f"NaN. If they are real, fit the logarithm, or pass "
                 f"'keep_outliers=True'")

@@ -5,8 +5,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from xxhash import xxh3_128_hexdigest
+from torch_geometric.typing import OptTensor
+from xxhash import xxh3_128
 
+from ..sources import Source
 from ..train.reading import check_held_out, label_table
 from ..train.tasks import REGRESSION
 from .features import as_matrix
@@ -25,14 +27,20 @@ class Readable(NamedTuple):
     num_nodes: int = 0
     edges_digest: str = ''
     features_digest: str = ''  # Empty if those rows' features are all alike.
+    folds: OptTensor = None  # Where each row was validated, or -1.
+    ids: OptTensor = None  # The hashes of a table's ids.
 
     @staticmethod
-    def of(data: Data, graph: Graph, labels: Labels,
+    def of(source: Source, graph: Graph, labels: Labels, num_folds: int,
            split: int | None) -> 'Readable':
-        nodes = labels.nodes
+        nodes, folds = labels.nodes, torch.full((graph.num_nodes, ), -1)
+        for fold, (_, val) in enumerate(labels.folds[:num_folds]):
+            folds[val] = fold
         return Readable(split, nodes, _labels_digest(labels.y[nodes]),
                         graph.num_nodes, _edges_digest(graph, graph.num_nodes),
-                        _features_digest(data, graph, nodes))
+                        _features_digest(source.data, graph, nodes),
+                        folds[nodes],
+                        None if source.ids is None else source.ids[nodes])
 
     def labels(self, data: Data, num_nodes: int,
                targets: Targets) -> Tensor | None:
@@ -88,6 +96,41 @@ class Readable(NamedTuple):
                 f"saw none of these labels, pass 'new_labels=True'")
         return test
 
+    def mask_new_ids(self, source: Source, new_labels: bool) -> None:
+        """Makes a table's labels that the fit did not see the test nodes."""
+        data = source.data
+        if data.y is None:
+            raise ValueError(f"To be scored, the nodes need their labels in "
+                             f"the columns {list(source.names)}")
+        data.test_mask = data.train_mask.clone()
+        if not new_labels:
+            data.test_mask[self._rows_of_ids(source)[0]] = False
+        data.train_mask = data.train_mask & ~data.test_mask
+        if not data.test_mask.any():
+            raise ValueError(
+                "No node has a label that the fit did not learn from, so none"
+                " is left to score. See 'val_score_'. If these labels are new,"
+                " though their ids are not, pass 'new_labels=True'")
+
+    def folds_in(self, source: Source, graph: Graph,
+                 targets: Targets) -> Tensor:
+        """The fold that validated each labelled node of this graph, or -1."""
+        found, data = torch.full((graph.num_nodes, ), -1), source.data
+        if self.folds is None or data.y is None:
+            return found
+        table = label_table(data, graph.num_nodes)
+        if source.ids is not None:
+            rows, own = self._rows_of_ids(source)
+            found[rows] = self.folds[own]
+        elif self._has_same_nodes(data, graph, table, targets):
+            found[self.nodes] = self.folds
+        return found.where(_is_labelled(table, targets), -1)
+
+    def _rows_of_ids(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """Where a table has nodes of the fit, and which those are."""
+        return np.intersect1d(np.asarray(source.ids), np.asarray(self.ids),
+                              return_indices=True)[1:]
+
     def _rows(self, num_nodes: int) -> Tensor:
         return torch.isin(torch.arange(num_nodes), self.nodes)
 
@@ -138,7 +181,9 @@ def _labels_digest(y: Tensor) -> str:
 
 def _edges_digest(graph: Graph, num_nodes: int) -> str:
     """It leaves out the edges of any nodes that were added."""
-    edges = graph.both_ways[:num_nodes, :num_nodes]
+    edges = graph.both_ways
+    if num_nodes < graph.num_nodes:
+        edges = edges[:num_nodes, :num_nodes]
     return _digest(edges.indptr, edges.indices)
 
 
@@ -155,5 +200,7 @@ def _features_digest(data: Data, graph: Graph, nodes: Tensor,
 
 
 def _digest(*arrays: np.ndarray) -> str:
-    return xxh3_128_hexdigest(b''.join(
-        array.astype('<f8').tobytes() for array in arrays))
+    digest = xxh3_128()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, '<f8').data)
+    return digest.hexdigest()

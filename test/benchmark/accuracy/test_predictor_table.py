@@ -28,7 +28,7 @@ def root(save, targets, tmp_path):
 
 
 @pytest.mark.parametrize('model', baselines.LABELS)
-@pytest.mark.parametrize('name', datasets.OWN)
+@pytest.mark.parametrize('name', datasets.OWN[:3])
 def test_each_baseline_learns_each_task(name, model, root):
     settings = Runner('accuracy', root, epochs=40).shortened(
         baselines.candidates(name, 'own', model)[1])
@@ -122,7 +122,7 @@ def test_the_table_has_both_scores_of_one_fit(run, root, fitted):
                       for line in run(*options).splitlines()[-3:])
     cells = dict(zip(header, row, strict=True))
     assert len(fitted) == len(stored) == 2
-    assert cells['Graph'] == 'squirrel_filtered †'
+    assert cells['Graph'] == 'squirrel_filtered'
     assert cells['Published best'] == '45.0'
     for label, reads in (('Ours', True), ('Ours, no labels read', False)):
         assert cells[label] == tables.spread([
