@@ -39,7 +39,7 @@ def scores(runner: Runner, names: Sequence[str]) -> str:
                 _fit, runner.root, **key)) for key in keys]
     found = scores_of(runner, cells, 'test')
     return markdown(
-        ['Tables', 'Score', 'As they are', 'Encoded by hand', 'Graph alone'],
+        ['Tables', 'Score', 'As they are', 'Encoded first', 'Graph alone'],
         ([row.dataset, row.metric, *(
             f'{found[row, form].mean():.1f}' if (row, form) in found else ''
             for form in ('tables', 'encoded', 'graph'))] for row in rows))

@@ -25,7 +25,7 @@ def nothing_runs(monkeypatch):
 
 
 @pytest.mark.parametrize('command, page, tables', [
-    ('accuracy', 'accuracy.md', 8),
+    ('accuracy', 'accuracy.md', 13),
     ('sampling', 'scaling.md', 1),
     ('scale', 'scaling.md', 2), ('sbm --doubled', 'reproduction.md', 2),
     ('paper table3 table4 table5 table6 table7 causes shift one_layer '

@@ -3,10 +3,14 @@ import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
+from scipy.sparse import csr_array
+from torch_geometric.data import Data
 
-from accuracy import baselines, runs
-from common import datasets, tables, tasks
+from accuracy import baselines, boosting, runs
+from common import datasets, splits, tables, tasks
 from common.runner import Runner
 from torch_geometric_tgcn import NodeClassifier, NodeRegressor
 
@@ -33,6 +37,23 @@ def test_each_baseline_learns_each_task(name, model, root):
     settings = Runner('accuracy', root, epochs=40).shortened(
         baselines.candidates(name, 'own', model)[1])
     assert runs.train(settings, root, 'cpu', 0, False)['test'] > 60
+
+
+def test_boosting_sees_the_labels_around_a_node_but_not_its_own():
+    path = csr_array([[0, 1, 0, 0], [0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5],
+                      [0, 0, 1, 0]])
+    y = torch.tensor([[1.0], [10], [100], [1000]])
+    found = boosting._labels_around(path, y, torch.arange(4) < 3).toarray()
+    assert np.allclose(found, [[10, 100], [50.5, np.nan], [10, 1], [100, 10]],
+                       equal_nan=True)
+
+
+def test_twenty_labels_of_each_class_leave_all_others_to_test():
+    y = torch.arange(100) % 3
+    masks = splits.masks(Data(y=y), '20-labels', 0, 0).values()
+    assert [y[mask].bincount().tolist() for mask in masks] == [
+        [15] * 3, [5] * 3, [14, 13, 13]]
+    assert (sum(masks) == 1).all()
 
 
 def test_baselines_are_chosen_on_validation_nodes(run, root):
@@ -66,9 +87,9 @@ def fitted(monkeypatch):
     """Each predictor that was fitted, with the graph that it saw."""
     found = []
     for kind in (NodeClassifier, NodeRegressor):
-        def spy(model, data, fit=kind.fit):
+        def spy(model, data, fit=kind.fit, **tables):
             found.append((model, data))
-            return fit(model, data)
+            return fit(model, data, **tables)
 
         monkeypatch.setattr(kind, 'fit', spy)
     return found
@@ -132,3 +153,42 @@ def test_the_table_has_both_scores_of_one_fit(run, root, fitted):
     assert stored[0]['weights'] == pytest.approx(fitted[0][0].weights_,
                                                  abs=1e-4)
     assert stored[0]['cpu_seconds'] > 0
+
+
+@pytest.fixture
+def wards(tmp_path):
+    """A ring of 400 wards, under the name of one of the study's tables."""
+    ids = pd.Index([f'E{i}' for i in range(400)], name='ward')
+    size = np.random.default_rng(0).normal(size=400)
+    (tmp_path / 'Tables').mkdir()
+    pd.DataFrame({'size': size, 'income': 30 + 5 * size}, ids).to_csv(
+        tmp_path / 'Tables/london_income_nodes.csv')
+    pd.DataFrame({'source': ids, 'target': np.roll(ids, 1)}).to_csv(
+        tmp_path / 'Tables/london_income_edges.csv', index=False)
+    return ('--dataset', 'london_income', '--quick', '--root', tmp_path,
+            '--out', tmp_path / 'out')
+
+
+def last_row(text):
+    return [cell.strip() for cell in text.splitlines()[-1].split('|')[1:-1]]
+
+
+def test_tables_and_encoded_columns_get_the_same_labels(run, wards, fitted):
+    name, _, *scores, _ = last_row(run('accuracy', 'predictor_tables', *wards))
+    assert name == 'london_income' and min(map(float, scores)) > 90
+    (_, data), (_, nodes) = fitted[:2]
+    assert nodes.income.isna().tolist() == data.y.isnan().flatten().tolist()
+
+
+def test_the_reported_score_is_held_against_all_others(run, wards, fitted):
+    labels, count, gap, *_ = last_row(run('accuracy', 'predictor_reported',
+                                          *wards))
+    assert (labels, count) == ('300', '2') and abs(float(gap)) < 2
+    _, data = fitted[-1]
+    assert 'val_mask' not in data and (~data.y.isnan()).sum() == 300
+
+
+def test_a_budget_is_compared_with_the_default(run, wards, fitted):
+    run('accuracy', 'predictor_budgets', *wards)
+    assert sorted(model.budget for model, _ in fitted) == pytest.approx(
+        [0.004, 0.004, 0.02, 0.02])
