@@ -48,7 +48,7 @@ def read_table(file: Path, names: list[str],
         raise SystemExit(f'Cannot read {file}: {error}') from error
     if table is None:
         raise SystemExit(f'{file} needs the columns {names}, and row 1 is '
-                         f'{header!r}. See --id, --ends and --sep')
+                         f'{header!r}. See --id, --ends, --sep or --encoding')
     table.index = pd.MultiIndex.from_product([[str(file)], table.index + 1])
     table.columns = table.iloc[0].tolist()
     # Spreadsheets add empty rows and columns, and pandas an unnamed index.
@@ -181,7 +181,8 @@ if __name__ == '__main__':
     try:
         result = predict(args)
     except (ValueError, TypeError, OSError) as error:  # Each names its cause.
-        raise SystemExit(str(error)) from error
+        raise SystemExit(str(error).replace("'NodeRegressor'",
+                                            '--regression')) from error
     result.apply(as_text).to_csv(
         args.out, index=False, encoding='utf-8-sig', decimal=args.decimal,
         sep=';' if args.decimal == ',' else ',')

@@ -102,6 +102,8 @@ def test_numbers_keep_their_signs_and_digits(read):
 
 
 def test_it_predicts_a_number(run):
+    with pytest.raises(SystemExit, match='use --regression'):
+        run('spend', '--text', 'region', 'plan')
     rows = run('spend', '--regression', '--text', 'region', 'plan')
     low, high = (float(rows[i]['prediction']) for i in (5, 35))
     assert 0 < low < 20 < high < 40

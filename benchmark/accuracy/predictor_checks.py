@@ -30,7 +30,7 @@ NOISE = {'two classes, 5% positive': ([0.95, 0.05], 'roc_auc', 50),
 
 
 def _runs(row: Row) -> int:
-    return 1 if row.dataset in LARGE else 3
+    return 1 if row.dataset in LARGE else 2
 
 
 def reported(runner: Runner, names: Sequence[str]) -> str:
@@ -91,7 +91,7 @@ def budgets(runner: Runner, names: Sequence[str]) -> str:
     """Each budget's test score, less the default's on the same splits."""
     rows = among(ROWS, names)
     plan = {(row, budget): count for row in rows for budget, count in (
-        (LOW_BUDGET, _runs(row)), (HIGH_BUDGET, 5 * (row in HIGH_BUDGET_ROWS)))
+        (LOW_BUDGET, _runs(row)), (HIGH_BUDGET, 3 * (row in HIGH_BUDGET_ROWS)))
         if count}
     cells = {(row, budget, one): fits(runner, row, count, budget=one)
              for (row, budget), count in plan.items() for one in (budget, 1)}

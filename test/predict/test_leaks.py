@@ -189,8 +189,21 @@ def test_no_rounding_error_tells_a_stars_centre_its_label():
     x = features(None, graph)
     aggregates = Aggregates.measure(x, features, graph, labels, 20)
     means = GraphInputs(x, graph, x.device, aggregates).label_means(
-        labels.targets.task, labels.y, labels.nodes)
+        labels.targets.task, labels.y, labels.nodes)[0]
     assert (means - means[0]).abs().max() < 1e-10
+
+
+@pytest.mark.parametrize('task, shape, size, chance', [
+    ('classes', 'star', 300, 0.5), ('number', 'star', 300, 0),
+    ('classes', 'clique', 200, 0.5), ('classes', 'clique', 40, 0.6)])
+def test_nodes_with_the_same_neighbours_cannot_work_out_their_labels(
+        task, shape, size, chance):
+    nodes = torch.arange(size)
+    edges = (torch.stack([0 * nodes, nodes]) if shape == 'star' else
+             torch.combinations(nodes).t())
+    y = torch.randint(2, (size, )) if task == 'classes' else torch.randn(size)
+    model = quick(task, directed=False).fit(Data(edge_index=edges, y=y))
+    assert model.val_score_ < chance + 0.1
 
 
 def test_labels_can_be_kept_out_altogether():

@@ -20,7 +20,8 @@ def test_choosing_among_many_guesses_reports_chance():
     for seed in range(20):
         torch.manual_seed(seed)
         y = torch.arange(60) % 2
-        stacker = Stacker(MULTICLASS, y, torch.full((2, ), 0.5), seed)
+        stacker = Stacker(MULTICLASS, y, torch.full((2, ), 0.5),
+                          split_nodes(y, seed))
         guesses = {str(i): stacker.calibrate(torch.randn(6, 1, 60, 2))
                    for i in range(4)}
         blend, answer = stacker.blend(guesses)
@@ -35,7 +36,7 @@ def test_wrongly_scaled_logits_give_the_true_probabilities(factor):
     logits = 1.5 * torch.randn(5000, 3) + torch.tensor([2, 0, -2])
     truth = logits.softmax(dim=1)
     y = truth.multinomial(1).flatten()
-    stacker = Stacker(MULTICLASS, y, y.bincount() / len(y), 0)
+    stacker = Stacker(MULTICLASS, y, y.bincount() / len(y), split_nodes(y, 0))
     # An underfitted model stays near the classes' shares.
     skewed = factor * logits + max(1 - factor, 0) * stacker.base
     blend, answer = stacker.blend({
@@ -106,15 +107,22 @@ def test_an_interval_covers_the_true_score(metric):
         task, answer = MULTICLASS, torch.cat([1 - share, share], dim=1)
         y = share.bernoulli().flatten().long()
     truth = report.score(task, metric, answer, y)
-    scores = [report.all_scores(task, y[part], answer[part], answer[part],
+    scores = [report.all_scores(task, y[part], [], answer[part], answer[part],
                                 None)[metric]
               for part in torch.arange(len(y)).split(300)]
     assert np.mean([one.low <= truth <= one.high for one in scores]) > 0.9
     assert np.mean([one.high - one.low for one in scores]) < 0.3
 
 
+def test_a_ranking_is_not_taken_across_parts():
+    y, parts = torch.tensor([0, 1, 0, 1, 0]), list(torch.arange(5).split(2))
+    share = torch.tensor([0.1, 0.2, 0.8, 0.9, 0.5])
+    assert report.held_out_score(MULTICLASS, 'roc_auc', torch.stack(
+        [1 - share, share], dim=1), y, parts) == 1
+
+
 def test_folds_share_out_every_class():
-    y = torch.tensor([0] * 50 + [1] * 5 + [2] * 2)
+    y = torch.tensor([0] * 50 + [1] * 5 + [10**13] * 2)
     parts = split_nodes(y, 0)
     assert torch.cat(parts).sort().values.equal(torch.arange(57))
     assert [int((y[part] == 1).sum()) for part in parts] == [1] * 5

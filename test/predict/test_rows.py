@@ -7,7 +7,7 @@ from sklearn.tree import ExtraTreeRegressor
 from torch.nn.functional import one_hot
 from torch_geometric.utils import to_dense_adj
 
-from torch_geometric_tgcn.predict import mixture, row_models
+from torch_geometric_tgcn.predict import aggregates, mixture, row_models
 from torch_geometric_tgcn.predict.aggregates import Aggregates, GraphInputs
 from torch_geometric_tgcn.predict.features import Features
 from torch_geometric_tgcn.predict.graph import Graph
@@ -41,14 +41,28 @@ def test_the_label_means_follow_the_dense_formula():
     inputs, labels, walk = prepared('classes')
     known, (centre, unit) = inputs.aggregates, inputs.aggregates.label_units
     found = inputs.label_means(labels.targets.task, labels.y,
-                               torch.arange(300))
+                               torch.arange(300))[0]
     found = (centre + unit * found)[:, 3:9].chunk(2, dim=1)
     y = one_hot(labels.y + 1)[:, 1:].float()
     for means, matrix in zip(found, ((walk @ walk).fill_diagonal_(0), walk),
                              strict=True):
         mass = matrix @ y.sum(dim=1, keepdim=True)
         torch.testing.assert_close(
-            means, (matrix @ y - mass * known.prior) / (mass + 0.1 * 0.7))
+            means, (matrix @ y - mass * known.prior) / (mass + 0.1 * 0.7),
+            atol=known.label_step / 2 + 1e-6, rtol=0)
+    assert known.label_step == 16 / 210
+
+
+def test_a_column_that_the_sample_misses_still_counts(monkeypatch):
+    monkeypatch.setattr(aggregates, 'SAMPLE', 5)
+    data = towns()
+    data.x = torch.eye(60).repeat(5, 1)
+    graph, labels = Graph.of(data), Labels.of(data, 300, None, False, 0)
+    features = Features.measure(data.x, graph)
+    x = features(data.x, graph)
+    own = GraphInputs(x, graph, x.device, Aggregates.measure(
+        x, features, graph, labels, 2)).rows(torch.arange(300)).own
+    assert own.argmax(dim=1).equal(torch.arange(300) % 60)
 
 
 def trained(model, steps):

@@ -66,8 +66,9 @@ def test_score_takes_the_new_labels_and_reads_none_of_them(fitted):
                                  ({'new_labels': True}, slice(None), False)):
         is_right = model.predict(known, edges=edges,
                                  read_labels=reads) == nodes.plan
-        assert model.score(nodes.sample(frac=1), edges=edges,
-                           **options) == pytest.approx(is_right[rows].mean())
+        with pytest.warns(UserWarning, match="'a later plan'.*as mistakes"):
+            score = model.score(nodes.sample(frac=1), edges=edges, **options)
+        assert score == pytest.approx(is_right[rows].mean())
     with pytest.raises(ValueError, match="val_score_.*new_labels=True"):
         model.score(known, edges=edges)
 
@@ -131,6 +132,11 @@ def test_a_change_in_next_months_table_is_named(fitted, edit, message):
     (None, dict(weight='source'), 'edges lack'),
     (dict(plan=''), {}, "'plan' holds no label"),
     (dict(plan='gold'), {}, 'at least two classes'),
+    (dict(plan=['gold', 'Gold ', 'x'] * 100), {}, "'gold' may mean 'Gold '"),
+    (dict(plan=['gold', 'nan', 'x'] * 100), {}, 'may mean a blank'),
+    (dict(plan=range(300)), {}, '300 classes for 300 labels'),
+    (dict(age=['1,5', '-2,5%', '3'] * 99 + ['?'] * 3), {}, 'pd.to_numeric'),
+    (dict(since=['2024-02-03 10:00'] * 300), {}, 'pd.to_datetime'),
     (dict(tags=[[1]] * 300), {}, "'tags' holds values of the kind 'mixed'"),
 ])
 def test_a_bad_fit_is_named_before_any_training(edit, options, message,
@@ -146,13 +152,14 @@ def test_a_column_that_left_its_range_is_named(fitted):
     model, known, edges, _ = fitted
     for name, cells in [('age', known.age * 12 + 900), ('note', 'другое'),
                         ('region', pd.Categorical(['x'] * 300)),
-                        ('since', known.since + pd.Timedelta(days=4000))]:
-        with pytest.warns(UserWarning, match=rf"\['{name}'\]") as caught:
+                        ('since', known.since + pd.Timedelta(days=4000)),
+                        ('age', np.nan), ('note', None)]:
+        with pytest.warns(UserWarning, match=f"'{name}' is now") as caught:
             model.predict(known.assign(**{name: cells}), edges=edges)
         assert caught[0].filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter('error')
-        model.predict(known.assign(age=known.age + 1, note=None), edges=edges)
+        model.predict(known.assign(age=known.age + 1), edges=edges)
 
 
 def causes(truth, random):
@@ -221,6 +228,13 @@ def test_ids_stay_as_they_are(ids):
                                       edges=edges)
     assert model.predict(nodes, edges=edges).index.equals(nodes.index)
     assert model.score(nodes, edges=edges) > 0.9
+
+
+def test_ids_that_were_left_in_a_column_are_refused():
+    nodes = pd.DataFrame({'customer': [2, 0, 1], 'y': [0, 1, 1]})
+    edges = pd.DataFrame({'source': [0], 'target': [1]})
+    with pytest.raises(ValueError, match=r"set_index\('customer'\)"):
+        quick().fit(nodes, label='y', edges=edges)
 
 
 def test_ids_that_were_rounded_are_refused():
@@ -310,3 +324,16 @@ def test_the_edges_further_columns_are_used(form):
                        pd.Categorical(np.where(is_large, 'wire', 'card')))
     model = quick(budget=0.1).fit(hide(nodes, 'y'), label='y', edges=edges)
     assert model.score(nodes, edges=edges) > 0.9
+
+
+@pytest.mark.parametrize('directed', [None, True])
+def test_edge_columns_ignore_loops_and_by_default_directions(directed):
+    data = towns()
+    data.edge_attr = torch.rand(data.num_edges, 2)
+    model = quick(directed=directed).fit(data)
+    wanted = model.predict_proba(data)
+    data.edge_index = torch.cat([data.edge_index, torch.zeros(2, 9).long()], 1)
+    data.edge_attr = torch.cat([data.edge_attr, torch.ones(9, 2)])
+    assert model.predict_proba(data).equal(wanted)
+    data.edge_index = data.edge_index.flip(0)
+    assert torch.allclose(model.predict_proba(data), wanted) != bool(directed)

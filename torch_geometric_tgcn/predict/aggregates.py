@@ -1,4 +1,5 @@
 """Sums up each node's neighbourhood in one row, ahead of any training."""
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ from .labels import Labels, label_sums, without_own
 from .networks import Inputs, one_way_degrees
 
 SAMPLE = 8192  # So many nodes give the components and the units.
+MIN_DEVIATION = 1e-5
 DAMPING = 0.9  # Of each hop, in the far means of the labels.
 Matrix: TypeAlias = csr_array | np.ndarray
 
@@ -29,11 +31,15 @@ class Rows(NamedTuple):
     around: Tensor  # The degrees, and the aggregates of `own` and of those.
     directions: Tensor  # Degrees and means for each direction.
     labels: OptTensor = None  # Their means from afar, at two hops and at one.
+    propagated: OptTensor = None  # The first of those, with all its digits.
 
     def select(self, index: Tensor) -> 'Rows':
         return Rows(self.words[index.numpy()], *(
             None if part is None else part[index]  # type: ignore[arg-type]
             for part in self[1:]))
+
+    def with_labels(self, means: Sequence[Tensor]) -> 'Rows':
+        return self._replace(labels=means[0], propagated=means[1])
 
 
 class Aggregates(NamedTuple):
@@ -45,12 +51,16 @@ class Aggregates(NamedTuple):
     units: Tensor
     prior: Tensor  # The mean label.
     label_units: Tensor
+    label_step: float  # The labels' means are rounded to its multiples.
     num_hops: int
 
     @staticmethod
     def measure(x: Tensor, features: Features, graph: Graph, labels: Labels,
                 num_hops: int) -> 'Aggregates':
-        sample = torch.arange(0, len(x), -(-len(x) // SAMPLE))
+        generator = torch.Generator().manual_seed(0)
+        sample = torch.cat([
+            nodes[torch.randperm(len(nodes), generator=generator)[:SAMPLE]]
+            for nodes in (torch.arange(len(x)), labels.nodes)]).unique()
         every = torch.arange(x.size(1) - features.structure.size(1))
         numbers = torch.tensor(features.numbers(), dtype=torch.long)
         words = every[~torch.isin(every, numbers)]
@@ -64,16 +74,19 @@ class Aggregates(NamedTuple):
             every[~torch.isin(every, words)], words, components,
             _units(structure_of(graph, NUM_UNWEIGHTED + graph.is_weighted)),
             torch.zeros(2, 0), labels.prior(), torch.arange(2).float(),
-            num_hops)
+            min(16 / len(labels.nodes), 0.5), num_hops)
 
         inputs = GraphInputs(x, graph, x.device, found)
         units = _units(inputs.columns(sample))
+        # The sample may miss a rare column altogether.
+        units[1] = units[1].where(units[1] > MIN_DEVIATION, inputs.own.std(
+            dim=0, correction=0).repeat(5))
         # Components keep their proportions, as the last are mostly noise.
         start = len(found.numbers)
         _share_unit(units[1].view(5, -1)[:, start:start + components.size(1)],
                     2)
         label_units = _units(inputs.label_means(labels.targets.task, labels.y,
-                                                sample))
+                                                sample)[0])
         _share_unit(label_units[1, :-1].view(3, -1))
         return found._replace(units=units, label_units=label_units)
 
@@ -105,7 +118,7 @@ class GraphInputs:
         if self.graph.is_directed:
             degrees, *walks = self._directions
             directions = torch.cat([degrees[nodes], *(_standardized(
-                _reduce(walk[nodes.numpy()], self._own),
+                _reduce(walk[nodes.numpy()], self.own),
                 known.units.chunk(5, dim=1)[1]) for walk in walks)], dim=1)
         words = _as_scipy(self.x)[nodes.numpy()][:, known.words.numpy()]
         return Rows(words, columns[:, :width], columns[:, width:], directions)
@@ -113,15 +126,21 @@ class GraphInputs:
     def columns(self, nodes: Tensor) -> Tensor:
         """Their own, the neighbours' mean, maximum and minimum, and the mean
         at two hops."""
-        own, walk = self._own, self._walk[nodes.numpy()]
+        own, walk = self.own, self._walk[nodes.numpy()]
         return torch.cat([
             own[nodes], self._mean[nodes], _reduce(walk, own, 'max'),
-            -_reduce(walk, -own, 'max'), _reduce(walk, self._mean)], dim=1)
+            -_reduce(walk, self._negated, 'max'), _reduce(walk, self._mean)
+        ], dim=1)
 
-    def label_means(self, task: Task, y: Tensor, nodes: Tensor) -> Tensor:
+    def label_means(self, task: Task, y: Tensor,
+                    nodes: Tensor) -> tuple[Tensor, Tensor]:
         """How the labels around these nodes differ from the mean label, and
-        the share of the neighbours that have one. No row reads its own."""
+        the share of the neighbours that have one. No row reads its own.
+
+        Returns ``labels`` and ``propagated`` of :class:`Rows`.
+        """
         prior, units = self.aggregates.prior, self.aggregates.label_units
+        step = self.aggregates.label_step
         share = max(int(task.is_known(y).sum()), 1) / len(y)
 
         def mean(sums: Tensor) -> Tensor:
@@ -134,8 +153,11 @@ class GraphInputs:
             lambda shown: self._far(label_sums(shown, len(prior)))[nodes],
             task, y, nodes)
         known = first[:, len(prior):].mean(dim=1, keepdim=True).float()
-        return _standardized(torch.cat(
-            [mean(far), mean(second), mean(first), known], dim=1), units, 100)
+        means = torch.cat([far := mean(far), mean(second), mean(first)], dim=1)
+        # Where nodes share all their neighbours, these means differ only by
+        # the label that each leaves out. Rounding hides that from a model.
+        means.div_(step).round_().mul_(step)
+        return _standardized(torch.cat([means, known], dim=1), units, 100), far
 
     def _two_hops(self, h: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Walks that return are subtracted. In float32, their rounding errors
@@ -169,7 +191,7 @@ class GraphInputs:
                 _random_walk(given.T.tocsr()))
 
     @cached_property
-    def _own(self) -> Tensor:
+    def own(self) -> Tensor:
         known = self.aggregates
         # One product picks the numbers, and projects the words.
         picked = torch.block_diag(torch.eye(len(known.numbers)),
@@ -181,8 +203,12 @@ class GraphInputs:
                           _standardized(structure, known.structure)], dim=1)
 
     @cached_property
+    def _negated(self) -> Tensor:
+        return -self.own
+
+    @cached_property
     def _mean(self) -> Tensor:
-        return _reduce(self._walk, self._own)
+        return _reduce(self._walk, self.own)
 
 
 def as_torch(matrix: Matrix) -> Tensor:
@@ -227,5 +253,5 @@ def _share_unit(deviations: Tensor, factor: float = 1) -> None:
 
 def _standardized(columns: Tensor, units: Tensor, limit: float = 6) -> Tensor:
     """A column that was constant in the fit stays 0."""
-    factor = units[1].reciprocal().masked_fill(units[1] < 1e-5, 0)
+    factor = units[1].reciprocal().masked_fill(units[1] < MIN_DEVIATION, 0)
     return (columns - units[0]).mul_(factor).clamp_(-limit, limit).float()

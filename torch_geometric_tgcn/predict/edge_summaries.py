@@ -8,23 +8,22 @@ from torch_geometric.data import Data
 
 from ..signals import has_sparse_layout
 from .features import as_matrix
-from .graph import Graph
 
 
 class EdgeSummaries(NamedTuple):
-    """Each attribute gives a sum, a mean, a minimum and a maximum. On a
-    directed graph it also gives a mean for each direction."""
+    """Each attribute gives a sum, a mean, a minimum and a maximum. Where
+    the user vouches for the directions, it also gives a mean for each."""
     width: int = 0
     is_directed: bool = False
 
     @staticmethod
-    def of(data: Data, graph: Graph) -> 'EdgeSummaries':
+    def of(data: Data, is_directed: bool) -> 'EdgeSummaries':
         if data.edge_index is None or data.edge_attr is None:
             return EdgeSummaries()
         values = _attributes(data)
         if not (values != values[:1]).any():
             return EdgeSummaries()
-        return EdgeSummaries(values.size(1), graph.is_directed)
+        return EdgeSummaries(values.size(1), is_directed)
 
     @property
     def num_columns(self) -> int:
@@ -37,9 +36,9 @@ class EdgeSummaries(NamedTuple):
                 or (values := _attributes(data)).size(1) != self.width):
             raise ValueError(f"The model was fitted on an 'edge_index' with an"
                              f" 'edge_attr' of {self.width} columns")
-        columns = []
+        columns, (source, target) = [], data.edge_index
         for cells in values.t():
-            kept = cells.isfinite()
+            kept = cells.isfinite() & (source != target)
             ends, cells = data.edge_index[:, kept].long(), cells[kept]
             columns += [
                 _reduce(ends.flatten(), cells.repeat(2), num_nodes, how)

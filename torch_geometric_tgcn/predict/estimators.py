@@ -347,11 +347,8 @@ class NodePredictor(BaseEstimator):
         result, device = self._fitted, self._checked_device()
         with _plain_torch(device):
             source = sources.read(data, edges, result.layout)
-            if source.drifted:
-                warnings.warn(
-                    f"The columns {list(source.drifted)} mostly hold values "
-                    f"that the fit did not see. Check their units and their "
-                    f"meaning, or fit again", stacklevel=4)
+            for message in source.warnings:
+                warnings.warn(message, stacklevel=4)
             yield source, result.inputs(source.data, device)
 
     def _shown(self, source: Source, inputs: GraphInputs,

@@ -30,7 +30,7 @@ def fit(source: Source, layout: Layout | None, labels: Labels,
     graph = Graph.of(source.data, reading)
     if layout is None:
         refuse_unread(source.data, graph)
-    summaries = EdgeSummaries.of(source.data, graph)
+    summaries = EdgeSummaries.of(source.data, bool(directed))
     given = summaries.beside_x(source.data, graph.num_nodes)
     features = Features.measure(given, graph)
     x = features(given, graph)
@@ -54,11 +54,12 @@ def fit(source: Source, layout: Layout | None, labels: Labels,
         was_interrupted = False
         try:
             trainer.run()
+            mixture, scores = trainer.mixture(chosen)
         except KeyboardInterrupt:
             if not trainer.trials:
                 raise
             was_interrupted = True
-        mixture, scores = trainer.mixture(chosen)
+            mixture, scores = trainer.mixture(chosen)
         return Fitted(features, labels.targets, readable, mixture,
                       graph.weights_differ, reading, scores[chosen].model,
                       was_interrupted, scores, aggregates, summaries, layout)

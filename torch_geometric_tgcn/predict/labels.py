@@ -172,7 +172,7 @@ def split_nodes(y: Tensor, seed: int) -> list[Tensor]:
     """The rows of each fold, which takes alike from every class."""
     strata = torch.zeros(len(y), dtype=torch.long)
     if y.dim() == 1:
-        strata = y
+        strata = y.unique(return_inverse=True)[1]
     elif ((y == 0) | (y == 1) | y.isnan()).all():  # By a row's rarest label.
         strata = ((y == 1) / (y == 1).sum(dim=0).clamp(min=1)).argmax(dim=1)
         strata = strata.where((y == 1).any(dim=1), y.size(1))

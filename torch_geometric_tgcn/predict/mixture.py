@@ -159,8 +159,9 @@ class Mixture:
         answers = {one.name: self._base.repeat(len(every), 1)
                    for one in members}
         for nodes in every.split(CHUNK) if members else ():
-            rows = inputs.rows(nodes)._replace(
-                labels=None if labels is None else labels[nodes])
+            rows = inputs.rows(nodes)
+            if labels is not None:
+                rows = rows.with_labels([part[nodes] for part in labels])
             for one in members:
                 answers[one.name][nodes] = one.on_rows(self.task, self._base,
                                                        rows)

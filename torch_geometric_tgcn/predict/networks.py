@@ -108,7 +108,8 @@ class Smoothed(torch.nn.Module):
 
 
 class LabelInput(torch.nn.Module):
-    """Embeds the known labels, and their means at some distances."""
+    """Embeds the known labels. In files before version 3, it also embeds their
+    means at some ``hops``."""
     def __init__(self, num_outputs: int, channels: int, hops: list[int],
                  are_classes: bool) -> None:
         super().__init__()

@@ -43,8 +43,8 @@ class Recipe:
 
     @property
     def reads_labels(self) -> bool:
-        return 'hops' in self.options or 'labels' in self.options.get(
-            'reads', ())
+        return 'label_share' in self.training or bool(
+            {'labels', 'propagated'} & {*self.options.get('reads', ())})
 
     @property
     def is_directed(self) -> bool:
@@ -61,7 +61,7 @@ def recipes(size: Size, read_labels: bool) -> list[Recipe]:
         size.has_features and _perceptron('features', size, ['own']),
         Recipe('linear', 'ridge', {'reads': graph}, 1, size.labels * 2000),
         Recipe('propagation', 'propagation',
-               {'reads': ['labels'], 'task_name': size.task}, 1, CALL),
+               {'reads': ['propagated'], 'task_name': size.task}, 1, CALL),
         Recipe('linear+labels', 'ridge', {'reads': labels}, 1,
                size.labels * 2000),
         _trees('trees+labels', size, labels),

@@ -1,9 +1,11 @@
 """Scores a fit, and says how far to trust that score."""
 import math
 from contextlib import suppress
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
+from scipy import stats
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
@@ -61,18 +63,30 @@ def score(task: Task, metric: str, answer: Tensor, y: Tensor) -> float:
     return METRICS[task.name][metric](answer, y)
 
 
-def all_scores(task: Task, y: Tensor, answer: Tensor, constant: Tensor,
-               features: OptTensor) -> dict[str, Scores]:
+def held_out_score(task: Task, metric: str, answer: Tensor, y: Tensor,
+                   parts: list[Tensor]) -> float:
+    """Each part was answered by a model of its own. A ranking across parts
+    would score too low, so the ROC AUC is the mean of theirs."""
+    values = []
+    for part in parts if metric == 'roc_auc' else ():
+        with suppress(ValueError):  # A part may have only one class.
+            values.append(score(task, metric, answer[part], y[part]))
+    return fmean(values) if values else score(task, metric, answer, y)
+
+
+def all_scores(task: Task, y: Tensor, parts: list[Tensor], answer: Tensor,
+               constant: Tensor, features: OptTensor) -> dict[str, Scores]:
     """By each metric that can score these labels."""
     found = {}
     for metric in METRICS[task.name]:
         with suppress(ValueError):
-            value = score(task, metric, answer, y)
+            value = held_out_score(task, metric, answer, y, parts)
             found[metric] = Scores(
                 value, *(_r2_interval(value, answer, y) if metric == 'r2' else
                          _wilson(value, _count(metric, y, answer.size(1)))),
                 score(task, metric, constant, y),
-                None if features is None else score(task, metric, features, y))
+                None if features is None else
+                held_out_score(task, metric, features, y, parts))
     return found
 
 
@@ -128,5 +142,8 @@ def _r2_interval(value: float, answer: Tensor,
     influence = ((error - share * spread) / spread.nansum(dim=0)).nan_to_num(
         0, 0, 0).mean(dim=1)
     deviation = float(influence.norm()) / (1 - value + 1e-12)
-    factor = math.exp(min(Z * deviation, 9))
+    # Where a few large errors dominate, the deviation is itself uncertain.
+    squares = influence.double().square() + 1e-100
+    freedom = float(squares.sum()**2 / squares.square().sum())
+    factor = math.exp(min(stats.t.ppf(0.975, freedom) * deviation, 9))
     return 1 - (1 - value) * factor, 1 - (1 - value) / factor

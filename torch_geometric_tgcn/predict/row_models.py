@@ -29,6 +29,12 @@ def snapshot_steps(steps: int) -> list[int]:
     return sorted({math.ceil(share * steps) for share in SNAPSHOTS})
 
 
+def one_cycle(optimizer: torch.optim.Optimizer, lr: float,
+              steps: int) -> OneCycleLR:
+    # At 0.1, the warm-up of ten steps has no length, and torch divides by it.
+    return OneCycleLR(optimizer, lr, steps, pct_start=0.101)
+
+
 @dataclass
 class RowModel:
     """``reads`` names parts of :class:`Rows`. ``train`` yields the states that
@@ -53,14 +59,12 @@ class Propagation(RowModel):
 
     def train(self, rows: Rows, y: Tensor, task: Task, known: Aggregates,
               steps: int) -> Iterator[State]:
-        yield {'prior': known.prior,
-               'units': known.label_units[:, :len(known.prior)]}
+        yield {'prior': known.prior}
 
     def logits(self, state: State, rows: Rows) -> Tensor:
-        prior, (mean, deviation) = state['prior'], state['units']
-        far = mean + deviation * self.columns(rows)[:, :len(prior)]
         # A little of the prior keeps every class possible.
-        return as_logits(TASKS[self.task_name], prior + 0.98 * far)
+        return as_logits(TASKS[self.task_name],
+                         state['prior'] + 0.98 * self.columns(rows))
 
 
 class Ridge(RowModel):
@@ -111,8 +115,7 @@ class Perceptron(RowModel):
             {'params': [value.requires_grad_() for value in state.values()
                         if value.dim() == dim], 'weight_decay': own_decay}
             for dim, own_decay in ((2, decay), (1, 0))], fused=True)
-        # At 0.1, ten steps would make torch divide by zero.
-        schedule = OneCycleLR(optimizer, 0.01, steps, pct_start=0.101)
+        schedule = one_cycle(optimizer, 0.01, steps)
         for step in range(1, steps + 1):
             batch = torch.randperm(len(y),
                                    generator=draws.generator())[:self.BATCH]

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from ..train.tasks import MULTICLASS, REGRESSION, Task
-from .labels import as_answer, as_logits, split_nodes
+from .labels import as_answer, as_logits
 from .mixture import Blend, scaled
 
 FACTORS = 1.3**torch.arange(-9, 10, dtype=torch.float32, device='cpu')
@@ -32,12 +32,12 @@ class Calibrated(NamedTuple):
 
 
 class Stacker:
-    """``y`` holds the validation nodes' labels."""
+    """``y`` holds the validation nodes' labels, and ``parts`` its rows."""
     def __init__(self, task: Task, y: Tensor, prior: Tensor,
-                 seed: int) -> None:
+                 parts: list[Tensor]) -> None:
         self.task, self.y, self.prior = task, y, prior
         self.base = as_logits(task, prior)
-        self.parts = split_nodes(y, seed)
+        self.parts = parts
         every = torch.arange(len(y))
         self.choosers = [*(every[~torch.isin(every, part)]
                            for part in self.parts), every]

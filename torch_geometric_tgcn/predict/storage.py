@@ -79,7 +79,7 @@ def read(file: Path) -> tuple[Fitted, dict[str, Any]]:
         if metadata['version'] == '1':
             model['reading'] = 'version 1'
         folder = 'members/'
-        if metadata['version'] < '3':
+        if int(metadata['version']) < 3:
             _upgrade(model)
             folder = ''
         for name in _parts(model):

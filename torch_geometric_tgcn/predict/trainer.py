@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import torch
 import xxhash
 from torch import Tensor
-from torch.optim.lr_scheduler import OneCycleLR
 from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 from tqdm.auto import tqdm
@@ -18,11 +17,11 @@ from ..train import History, fit
 from . import report
 from .aggregates import GraphInputs, Rows
 from .budget import MAX_WORK, Plan
-from .labels import Labels, without_own
+from .labels import Labels, split_nodes, without_own
 from .mixture import Blend, Member, Mixture, blend_name
 from .networks import build, outputs
 from .recipes import Recipe
-from .row_models import ROW_MODELS, State, snapshot_steps
+from .row_models import ROW_MODELS, State, one_cycle, snapshot_steps
 from .stacking import Calibrated, Stacker
 
 # In standard errors: a lead that decides what is tried next, and the lead that
@@ -53,9 +52,12 @@ class Trainer:
         self.trusts_directions = trusts_directions
         self.task, self.left = labels.targets.task, plan.allowance
         self.folds = labels.folds[:plan.num_folds]
+        y = labels.y[torch.cat([val for _, val in self.folds])]
+        sizes = [len(val) for _, val in self.folds]
         self.stacker = Stacker(
-            self.task, labels.y[torch.cat([val for _, val in self.folds])],
-            inputs.aggregates.prior, seed)
+            self.task, y, inputs.aggregates.prior,
+            list(torch.arange(len(y)).split(sizes)) if len(sizes) > 1 else
+            split_nodes(y, seed))
         self.trials: dict[str, tuple[Trial, Calibrated]] = {}
         self.left_out: set[str] = set()
 
@@ -94,13 +96,14 @@ class Trainer:
             members.append(Member(
                 name, recipe.network, recipe.options, recipe.reads_labels,
                 recipe.is_directed,
-                report.score(task, metric, answers[name], stacker.y),
+                report.held_out_score(task, metric, answers[name], stacker.y,
+                                      stacker.parts),
                 [calibrated.factor] * len(copies), copies))
         mixture = Mixture(task, metric, len(stacker.y), members, blends,
                           self._reach(), stacker.base.tolist())
         return mixture, report.all_scores(
-            task, stacker.y, answer, stacker.constant().answers[0],
-            answers.get('features'))
+            task, stacker.y, stacker.parts, answer,
+            stacker.constant().answers[0], answers.get('features'))
 
     def _usable(self, labels: bool = True,
                 directions: bool = True) -> dict[str, Calibrated]:
@@ -210,10 +213,8 @@ class Trainer:
         # The consistency loss gains accuracy while the log loss already rises.
         wanted = ([steps] if 'consistency' in recipe.training else
                   snapshot_steps(steps)[1:])
-        # At 0.1, ten epochs would make torch divide by zero.
         schedule = None if recipe.name == 'taylornet' else partial(
-            OneCycleLR, max_lr=recipe.training['lr'], total_steps=steps,
-            pct_start=0.101)
+            one_cycle, lr=recipe.training['lr'], steps=steps)
         with self._seeded(key, fold, device):
             network = build(recipe.network, recipe.options, device)
             # The stacker chooses among the epochs, so `fit` needs no metric.
@@ -226,15 +227,15 @@ class Trainer:
         for i, nodes in enumerate(self.folds[fold]):
             rows = self._known_rows.select(
                 torch.searchsorted(self.labels.nodes, nodes))
-            yield rows._replace(
-                labels=self._label_means[fold][i] if labels else None)
+            yield (rows.with_labels(self._label_means[fold][i]) if labels else
+                   rows)
 
     @cached_property
     def _known_rows(self) -> Rows:
         return self.inputs.rows(self.labels.nodes)
 
     @cached_property
-    def _label_means(self) -> list[tuple[Tensor, Tensor]]:
+    def _label_means(self) -> list[tuple[tuple[Tensor, Tensor], ...]]:
         """Training reads no validation label. Validation reads all others, as
         a prediction will."""
         means, y = partial(self.inputs.label_means, self.task), self.labels.y

@@ -24,7 +24,7 @@ class Source:
     """A ``Data`` is taken as it is, and its results stay tensors."""
     ids: OptTensor = None  # A hash of each node's id, if it has one.
     names: tuple[str, ...] = ()  # Of the columns that hold labels.
-    drifted: tuple[str, ...] = ()  # Columns that differ from the fit's.
+    warnings: tuple[str, ...] = ()  # Of what differs from the fit.
 
     def __init__(self, data: Data) -> None:
         # Reading takes float64, which some devices lack.

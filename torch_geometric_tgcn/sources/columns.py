@@ -15,6 +15,7 @@ UNSPACED = '\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef'
 HASHER = HashingVectorizer(
     token_pattern=rf'[^\s!-/:-@\[-`{{-~{UNSPACED}]+|\S', ngram_range=(1, 2),
     n_features=2**20, binary=True, norm=None)
+NUMERAL = r'[-+$€£ ]*\d[-+\d.,:/ TZe]*[%$€£ ]*'
 MAX_TEXTS = 100_000  # So many rows of a column choose its words.
 KINDS = {
     **dict.fromkeys(['integer', 'floating', 'mixed-integer-float', 'decimal',
@@ -26,7 +27,7 @@ KINDS = {
 
 class Column(NamedTuple):
     """``known`` has the range of the values, the categories, or the hashes of
-    the words. ``familiar`` is the share of the fitted cells that it covers."""
+    the words. ``familiar`` is the share of the fitted rows that it covers."""
     name: str
     kind: str
     known: list[Any]
@@ -40,6 +41,12 @@ class Column(NamedTuple):
             known = _most_common(_categories(cells), max_width)
         elif kind == 'text':
             cells = cells.sample(min(len(cells), MAX_TEXTS), random_state=0)
+            if cells.dropna().str.fullmatch(NUMERAL).mean() > 0.8:
+                raise ValueError(
+                    f"The column {cells.name!r} holds text that looks like "
+                    f"numbers or dates, such as {cells.dropna().iloc[0]!r}. "
+                    f"Convert it with 'pd.to_numeric' or 'pd.to_datetime'. If "
+                    f"these are codes, use astype('category')")
             known = _most_common(pd.Series(_words(cells).indices), max_width)
         elif np.isfinite(values := _numbers(cells, kind)[:, 0]).any():
             values = values[np.isfinite(values)]
@@ -47,15 +54,15 @@ class Column(NamedTuple):
         column = Column(str(cells.name), kind, known, 1.0)
         return column._replace(familiar=column.encode(cells)[1])
 
-    def check(self, cells: pd.Series) -> None:
+    def check(self, cells: pd.Series, owner: str) -> None:
         if (kind := kind_of(cells)) not in (self.kind, None):
             raise ValueError(
-                f"The column {self.name!r} holds {kind} (dtype {cells.dtype}),"
-                f" but the model was fitted on {self.kind}. Convert it, or "
-                f"read it with the dtype of the fit")
+                f"In the {owner}, the column {self.name!r} holds {kind} "
+                f"(dtype {cells.dtype}), but the model was fitted on "
+                f"{self.kind}. Convert it, or read it with the fit's dtype")
 
     def encode(self, cells: pd.Series) -> tuple[Block, float]:
-        """Also returns the share of the filled cells that look familiar."""
+        """Also returns the share of the cells that look familiar."""
         if self.kind not in ('categories', 'text'):
             block = _numbers(cells, self.kind)
             low, high = self.known or (-np.inf, np.inf)
@@ -70,8 +77,7 @@ class Column(NamedTuple):
                 block = csr_array(encoder.fit_transform(
                     _categories(cells).to_numpy()[:, None]))
             is_familiar = np.diff(block.indptr) > 0
-        filled = is_familiar[cells.notna().to_numpy()]
-        return block, float(filled.mean()) if len(filled) else 1.0
+        return block, float(is_familiar.mean()) if len(cells) else 1.0
 
 
 def kind_of(cells: pd.Series) -> str | None:
@@ -82,8 +88,8 @@ def kind_of(cells: pd.Series) -> str | None:
     if found not in KINDS:
         raise ValueError(
             f"The column {cells.name!r} holds values of the kind '{found}'. "
-            f"Convert it to numbers, dates, categories or text, as with "
-            f"'astype(str)', or drop it")
+            f"Give all its cells one type: numbers, dates, categories or "
+            f"text. A vector needs a column for each of its numbers")
     return KINDS[found]
 
 

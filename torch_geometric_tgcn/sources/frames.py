@@ -43,10 +43,16 @@ def frames(graph: Any, edges: Any, ends: list[str],
             f"Each key names the kinds at the two ends, from {list(graph)}, as"
             f" in {{('account', 'device'): uses}}. A name may stand between")
     nodes = {kind: _checked(table, kind) for kind, table in graph.items()}
+    keys = [(key[0], str(key[1]) if len(key) == 3 else '', key[-1])
+            for key in edges]
     return nodes, {
-        (key[0], str(key[1]) if len(key) == 3 else '', key[-1]): _edges(
-            table, [nodes[key[0]].index, nodes[key[-1]].index], ends, weight)
-        for key, table in edges.items()}
+        key: _edges(table, [nodes[key[0]].index, nodes[key[2]].index], ends,
+                    weight, edges_name(key))
+        for key, table in zip(keys, edges.values(), strict=True)}
+
+
+def edges_name(key: Key) -> str:
+    return '-'.join(filter(None, key)) + ' edges' if key[0] else 'edges'
 
 
 def require(table: pd.DataFrame, names: Iterable[str], owner: str,
@@ -70,14 +76,19 @@ def _checked(table: pd.DataFrame, kind: str) -> pd.DataFrame:
     if len(repeated := ids[ids.duplicated()].tolist()):
         raise ValueError(f"The id {repeated[0]!r} stands more than once in the"
                          f" index of the {owner}")
-    if ('id' in table.columns and ids.name is None
-            and pd.api.types.is_integer_dtype(ids)
-            and table['id'].tolist() != ids.tolist()):
-        raise ValueError(f"The index of the {owner} must hold their ids, but "
-                         f"differs from their column 'id'. Call "
-                         f"set_index('id'), or give the index a name")
+    table = _with_text_names(table)
+    if ids.name is None and pd.api.types.is_integer_dtype(ids):
+        for name, cells in table.items():
+            holds_ids = name.lower() == 'id' or (
+                pd.api.types.is_integer_dtype(cells) and cells.is_unique
+                and cells.isin(ids).all())
+            if holds_ids and cells.tolist() != ids.tolist():
+                raise ValueError(
+                    f"The index of the {owner} must hold their ids, but the "
+                    f"column {name!r} seems to. Call set_index({name!r}). If "
+                    f"the index does hold them, give it a name")
     _refuse_rounded(ids)
-    return _with_text_names(table)
+    return table
 
 
 def _refuse_rounded(ids: pd.Index | pd.Series) -> None:
@@ -86,8 +97,8 @@ def _refuse_rounded(ids: pd.Index | pd.Series) -> None:
                          "Read them as text, with 'dtype=str'")
 
 
-def _edges(table: Any, ids: list[pd.Index], names: list[str],
-           weight: str) -> Edges:
+def _edges(table: Any, ids: list[pd.Index], names: list[str], weight: str,
+           owner: str) -> Edges:
     if sparse.issparse(table):
         if table.shape != (shape := (len(ids[0]), len(ids[1]))):
             raise ValueError(f"A matrix of edges needs a row and a column for "
@@ -100,22 +111,22 @@ def _edges(table: Any, ids: list[pd.Index], names: list[str],
             f"Pass 'edges=', as a DataFrame with the columns {names} or as a "
             f"SciPy sparse matrix (got '{type(table).__name__}')")
     table = _with_text_names(table)
-    require(table, names, 'edges', ". Name others by 'source=' and 'target='")
-    return Edges(partial(_look_up, table, names, ids),
+    require(table, names, owner, ". Name others by 'source=' and 'target='")
+    return Edges(partial(_look_up, table, names, ids, owner),
                  table.drop(columns=names))
 
 
-def _look_up(table: pd.DataFrame, names: list[str],
-             ids: list[pd.Index]) -> np.ndarray:
+def _look_up(table: pd.DataFrame, names: list[str], ids: list[pd.Index],
+             owner: str) -> np.ndarray:
     ends = np.empty((2, len(table)), np.int32)
     for rows, name, index in zip(ends, names, ids, strict=True):
         _refuse_rounded(table[name])
         rows[:] = index.to_flat_index().get_indexer(table[name])
         if len(unknown := table[name][rows < 0].tolist()):
             raise ValueError(
-                f"The edges' {name!r} has the id {unknown[0]!r}, which is not "
-                f"in the nodes' index. Such edges: {len(unknown):,}. The index"
-                f" must hold the ids, in the same type; it starts with "
+                f"In the {owner}, {name!r} has the id {unknown[0]!r}, which is"
+                f" not in the nodes' index. Such edges: {len(unknown):,}. The "
+                f"index must hold the ids, in the same type; it starts with "
                 f"{index[:3].tolist()}")
     return ends
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from .base import Group, Layout, Source
 from .columns import Column, as_name, kind_of
-from .frames import ONLY, Edges, Key, frames, require
+from .frames import ONLY, Edges, Key, edges_name, frames, require
 from .merge import Block, Nodes, Relation, merge
 
 # The most categories or words that a column keeps. Those of edges are dense.
@@ -118,7 +118,8 @@ class TableSource(Source):
     def position(self, node: Any, count: int) -> int:
         index = self.indexes[self.kind].to_flat_index()
         if node not in index:
-            raise ValueError(f"The id {node!r} is not in the nodes' index")
+            raise ValueError(f"The id {node!r} is not in the index of the "
+                             f"nodes that have the label")
         return int(self.places[self.kind][index.get_loc(node)])
 
     def name(self, position: int) -> Hashable:
@@ -136,7 +137,9 @@ class TableSource(Source):
             name = _title(owner, column.name)
             blocks[name], familiar = column.encode(table[column.name])
             if familiar < column.familiar / 2:
-                self.drifted += (name, )
+                self.warnings += ((
+                    f"The column {name!r} is now mostly blank, or outside what"
+                    f" the fit saw. Check its unit, or fit again"), )
         return blocks
 
     def _relation(self, edges: Edges, key: Key, is_weighted: bool,
@@ -152,7 +155,7 @@ class TableSource(Source):
         return Relation(
             kinds, np.stack([self.places[kind][rows] for kind, rows
                              in zip(kinds, edges.ends(), strict=True)]),
-            weight, self._blocks(edges.table, columns, _owner(key)))
+            weight, self._blocks(edges.table, columns, edges_name(key)))
 
     def _labels(self, cells: pd.Series) -> np.ndarray:
         """NaN is unknown. A class that the fit lacked gets the next code."""
@@ -166,6 +169,11 @@ class TableSource(Source):
                     f"The labels in {cells.name!r}, such as "
                     f"{found.tolist()[0]!r}, are none of the fitted classes "
                     f"{classes[:20]}")
+            if (known < 0).any():
+                self.warnings += ((
+                    f"The labels {found[known < 0][:20].tolist()} are none of "
+                    f"the fitted classes. They are not read, and a score "
+                    f"counts them as mistakes"), )
             known[known < 0] = len(classes)
             return np.r_[known, np.nan][codes]
         if kind_of(cells) not in ('numbers', None):
@@ -196,17 +204,13 @@ def _check(nodes: dict[str, pd.DataFrame], relations: dict[Key, Edges],
     wanted: list[Any] = [
         (f'{kind} nodes'.strip(), nodes[kind], columns, [])
         for kind, columns in layout['kinds'].items()]
-    wanted += [(_owner(key), relations[tuple(key)].table, columns,
+    wanted += [(edges_name(key), relations[tuple(key)].table, columns,
                 [layout['weight']] * is_weighted)
                for key, is_weighted, columns in layout['relations']]
     for owner, table, columns, more in wanted:
         require(table, [*more, *(name for name, *_ in columns)], owner)
         for column in map(Column._make, columns):
-            column.check(table[column.name])
-
-
-def _owner(key: Key) -> str:
-    return '-'.join(filter(None, key)) + ' edges' if key[0] else 'edges'
+            column.check(table[column.name], owner)
 
 
 def _title(owner: str, name: str) -> str:
@@ -235,6 +239,16 @@ def _classes(cells: pd.Series) -> list[Any]:
             raise ValueError(f"{cells.name!r} holds fractions, which are no "
                              f"classes. For numbers, use 'NodeRegressor'")
         classes = list(map(int, classes))  # Blanks turn integers into floats.
+    if len(classes) > max(20, len(cells) / 2):
+        raise ValueError(f"{cells.name!r} has {len(classes)} classes for "
+                         f"{len(cells)} labels. For numbers, use "
+                         f"'NodeRegressor'")
+    spellings = {'nan': 'a blank', '<na>': 'a blank'}  # By `astype(str)`.
+    for one in classes:
+        if (plain := str(one).strip().casefold()) in spellings:
+            raise ValueError(f"In {cells.name!r}, the class {one!r} may mean "
+                             f"{spellings[plain]}. Replace it, or rename it")
+        spellings[plain] = repr(one)
     if len(classes) < 2:
         raise ValueError(f"The labels in {cells.name!r} must have at least two"
                          f" classes (got {classes})")
