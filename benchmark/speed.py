@@ -100,7 +100,9 @@ def publish(file: Path) -> None:
         return
     outputs.show(tables, True, 'performance.md')
     files.write_text(results / 'speed_times.md', report.all_times(run))
-    report.plot(run['records'], outputs.DOCS / 'figures' / 'speed.png')
+    figures = outputs.DOCS / 'figures'
+    report.plot(run['records'], figures / 'speed.png')
+    report.plot_headline(run['records'], figures / 'headline.png')
 
 
 def parse() -> argparse.Namespace:

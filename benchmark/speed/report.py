@@ -257,3 +257,29 @@ def plot(records: list[Record], file: Path) -> None:
     figure.legend(*panels[0].get_legend_handles_labels(), frameon=False,
                   loc='outside right upper')
     plots.save(figure, file)
+
+
+def plot_headline(records: list[Record], file: Path, width: int = 64) -> None:
+    """The README's figure: training steps, against the default ``GCNConv``."""
+    bars = {'GCNConv': ['GCNConv'],
+            'GCNConv on a prepared matrix': FORMATS,
+            "DGL's GraphConv": ['DGL'],
+            'TaylorConv, cached=True': [PLAIN + CACHED],
+            'the same, with the extra "fast"': [FAST + CACHED]}
+    cells = {r['graph']: r['times'] for r in records if r['case'] == 'layer'
+             and (r['width'], r['passes']) == (width, 'both')
+             and 'GCNConv' in r['times']}
+    figure, (axes, ) = plots.panels(1, width=9, height=3)
+    colors = ('0.75', '0.5', 'tab:orange', 'tab:blue', 'navy')
+    for i, (label, names) in enumerate(bars.items()):
+        gains = [max((times['GCNConv']['ms'] / times[name]['ms']
+                      for name in names if name in times), default=0)
+                 for times in cells.values()]
+        axes.bar([place + (i - 2) / 6 for place in range(len(cells))], gains,
+                 1 / 6, label=label, color=colors[i])
+    axes.set_xticks(range(len(cells)), list(cells))
+    axes.set(ylabel='Times as fast as GCNConv',
+             title=f'Training one layer of width {width} on a CPU')
+    axes.spines[['top', 'right']].set_visible(False)
+    figure.legend(frameon=False, loc='outside right center')
+    plots.save(figure, file)

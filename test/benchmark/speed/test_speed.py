@@ -99,7 +99,8 @@ def test_publishing_our_results_changes_no_table(run, folder, tmp_path,
                  'benchmark/speed/results/speed_gpu_times.md'):
         assert (tmp_path / file).read_text('utf-8') == (
             cli.REPOSITORY / file).read_text('utf-8')
-    assert (tmp_path / 'docs' / 'figures' / 'speed.png').exists()
+    for name in ('speed.png', 'headline.png'):
+        assert (tmp_path / 'docs' / 'figures' / name).exists()
 
 
 def test_the_layer_is_held_against_the_best_peer_of_each_cell():
