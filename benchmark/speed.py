@@ -95,7 +95,7 @@ def publish(file: Path) -> None:
     results = outputs.DOCS.parent / 'benchmark' / 'speed' / 'results'
     if run.get('device', 'cpu') != 'cpu':
         outputs.show({f'GPU {name}': tables[name] for name in GPU_TABLES},
-                     True, 'accelerators.md')
+                     True, 'performance.md')
         files.write_text(results / 'speed_gpu_times.md', report.all_times(run))
         return
     outputs.show(tables, True, 'performance.md')

@@ -7,11 +7,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r'^```python\n(.*?)^```', re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [ROOT / 'README.md', *sorted(ROOT.glob('docs/*.md'))]
+PAGES = [page for pattern in ('README.md', 'docs/*.md', 'torch*/*/README.md')
+         for page in sorted(ROOT.glob(pattern))
          if SNIPPET.search(page.read_text(encoding='utf-8'))]
 
 
-@pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize('page', PAGES,
+                         ids=lambda page: f'{page.parent.name}-{page.name}')
 def test_snippets_run(page, tmp_path, monkeypatch):
     code = '\n'.join(SNIPPET.findall(page.read_text(encoding='utf-8')))
     for word, extra in [('graphgym', 'yacs'), ('plot_', 'matplotlib'),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from . import predict, spectral
     from .predict import NodeClassifier, NodeRegressor
 
-__version__ = '0.1.0'
+__version__ = '0.2.0'
 
 __all__ = [
     'AdaptiveTaylorConv',

@@ -156,7 +156,7 @@ def _read(name: str, root: Path) -> Data:
             path(name))
     if name in NAMES and not file.exists():
         raise UsageError(f'{file} is missing, and PyG has no download for it; '
-                         f'docs/benchmarks.md says where it comes from')
+                         f'benchmark/README.md says where it comes from')
     with naming(str(file)):
         return csv_graphs.read(name, root) if name in TABLES else npz.read(
             file)

@@ -10,7 +10,7 @@ SCRATCH = cli.REPOSITORY / 'results'
 # The study behind each page of results.
 STUDIES = {'accuracy.md': 'accuracy', 'performance.md': 'speed',
            'reproduction.md': 'paper', 'scaling.md': 'scale',
-           'spectral.md': 'spectral', 'accelerators.md': 'speed'}
+           'spectral.md': 'spectral'}
 
 
 def parse(parser: cli.Parser, resumes: bool = True,

@@ -192,7 +192,8 @@ def _are_equal(tensors: Sequence[Tensor], copies: Sequence[Tensor]) -> bool:
                        map(torch.all, map(torch.eq, tensors, copies))))
 
 
-@torch.compiler.disable  # It would free a copy that only an address names.
+# `torch.compile` could free the copy while we still read it by its address.
+@torch.compiler.disable
 def digest(tensor: Tensor) -> bytes:
     """A 128-bit hash of a tensor's values on a CPU."""
     tensor = tensor.resolve_neg().contiguous()

@@ -28,7 +28,8 @@ CHUNK = 2**16  # So many edges at a time stay in the processor's cache.
 
 
 class MappedTensor:
-    """A tensor in an open file, which stays the same if it is replaced."""
+    """A tensor mapped from a file. It holds the file open, so its values stay
+    the same if another file replaces that one."""
     def __init__(self, file: Path, descriptor: int, start: int,
                  entry: dict[str, Any]) -> None:
         self.file, self.descriptor = file, descriptor

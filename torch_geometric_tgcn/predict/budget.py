@@ -27,8 +27,8 @@ class Plan(NamedTuple):
         if (size.labels > MAX_FOLDED_LABELS
                 or num_folds * network.steps * network.work > most / 3):
             num_folds = 1
-        # Labels are propagated part by part: for their units, and for each
-        # fold's training and validation.
+        # Labels are propagated once to find their columns' scale, and twice in
+        # each fold. Each time, every part of them is hidden in turn.
         hop = (1 + 2 * num_folds) * HIDDEN_PARTS * size.product(size.outputs)
         num_hops = max(2, int(min(MAX_HOPS, most / 8 / (hop + 1))))
         left = budget * MAX_WORK - EDGE_WORK * size.edges - num_hops * hop

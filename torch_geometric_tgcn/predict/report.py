@@ -92,7 +92,8 @@ def all_scores(task: Task, y: Tensor, parts: list[Tensor], answer: Tensor,
 
 def summary(mixture: Mixture, val_score: float,
             scores: dict[str, Scores]) -> str:
-    """Files before version 3 have only the one score."""
+    """For a file from before version 3, ``scores`` is empty, and only
+    ``val_score`` is shown."""
     lines = [f'Scores on {mixture.num_val:,} validation labels', '',
              f"{'':17}   model      95% interval  constant  features alone"]
     for metric in sorted(scores, key=lambda name: name != mixture.metric):
@@ -113,8 +114,9 @@ def summary(mixture: Mixture, val_score: float,
 
 
 def _count(metric: str, y: Tensor, num_outputs: int) -> float:
-    """Of the labels that decide the score. In a ranking, those are the rarer
-    side's, which bounds the variance of the area under the ROC curve."""
+    """The sample size for the score's interval. For a ranking, it counts the
+    positives or the negatives, whichever are fewer, as that bounds the
+    variance of the ROC AUC."""
     if metric == 'accuracy':
         return len(y)
     ones, known = label_sums(y, num_outputs).sum(dim=0).tensor_split(

@@ -21,14 +21,15 @@ def shifted(matrix: sparse.csr_array, shift: float) -> sparse.csr_array:
 
 
 def factor_cost(matrix: sparse.csr_array) -> float:
-    """Estimates the products that :func:`factorise` takes, in hundreds."""
+    """Estimates the multiplications of :func:`factorise`, divided by 100."""
     pattern, is_hub = _cut_hubs(matrix)
     place = reverse_cuthill_mckee(pattern, symmetric_mode=True).argsort()
     first = np.minimum.reduceat(place[pattern.indices], pattern.indptr[:-1])
     _, component = connected_components(pattern, directed=False)
     size = np.bincount(component)
     width = np.bincount(component, place - first) / size + is_hub.sum()
-    # Cuts as wide as the band become dense blocks. At worst the band fills.
+    # A separator as wide as the band becomes a dense block. At worst, the
+    # whole band fills in.
     return width**2 @ np.minimum(width, size / 100)
 
 

@@ -248,7 +248,7 @@ def test_a_damaged_file(compare, save, spoil, message):
 def test_a_missing_file(compare):
     with pytest.raises(SystemExit, match='absent.npz: there is no such file'):
         compare('--dataset', 'absent.npz')
-    with pytest.raises(SystemExit, match='pcg.npz is missing.*benchmarks.md'):
+    with pytest.raises(SystemExit, match='pcg.npz is missing.*README.md'):
         compare('--dataset', 'pcg')
 
 

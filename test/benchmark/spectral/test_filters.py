@@ -36,5 +36,5 @@ def test_each_filter_is_timed_at_its_lowest_accurate_order(run, tmp_path,
 
 def test_the_manual_shows_the_stored_times():
     stored = json.loads(locate(OURS, 'spectral', 'filters.json').read_text())
-    assert filters.table(stored['rows']) in (
-        outputs.DOCS / 'spectral.md').read_text(encoding='utf-8')
+    assert filters.table(stored['rows']) in ''.join(
+        file.read_text('utf-8') for file in outputs.documents('spectral.md'))

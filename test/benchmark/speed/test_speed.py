@@ -20,8 +20,7 @@ TIMES = Path('benchmark/speed/results/speed_times.md')
 @pytest.fixture
 def manual(tmp_path, monkeypatch):
     """Copies the pages and the README with empty tables, and reads them."""
-    originals = [*outputs.documents('performance.md'),
-                 outputs.DOCS / 'accelerators.md']
+    originals = outputs.documents('performance.md')
     monkeypatch.setattr(outputs, 'DOCS', tmp_path / 'docs')
     copies = [tmp_path / file.relative_to(cli.REPOSITORY)
               for file in originals]
@@ -94,8 +93,7 @@ def test_publishing_our_results_changes_no_table(run, folder, tmp_path,
         'speed.json')
     run('speed', '--publish',
         cli.REPOSITORY / 'benchmark' / 'speed' / 'results' / 'speed_gpu.json')
-    for file in ('docs/performance.md', 'docs/accelerators.md', TIMES,
-                 'benchmark/speed/README.md',
+    for file in ('docs/performance.md', TIMES, 'benchmark/speed/README.md',
                  'benchmark/speed/results/speed_gpu_times.md'):
         assert (tmp_path / file).read_text('utf-8') == (
             cli.REPOSITORY / file).read_text('utf-8')

@@ -1,8 +1,9 @@
 """Triton's programs on ``S = M + diag(diagonal + shift)``.
 
 Each takes a tile of rows and columns. A width comes as ``units * UNIT``, so
-that the compiler knows how wide a load may be. Which terms exist is no
-constant, as each variant takes a second to compile.
+that the compiler knows how wide a load may be. A run-time argument says which
+terms are present. As a constant, each combination would take a second to
+compile.
 """
 import triton
 import triton.language as tl

@@ -20,7 +20,8 @@ class Formula:
     """``bias`` plus the sum of ``theta[k] * S^k @ lin_k(x)`` up to ``order``.
 
     ``lins`` holds a map for each power, or one for all, or none. Without
-    ``theta``, a power counts once if it is the highest or has its own map.
+    ``theta``, every coefficient is 1 if each power has its own map, and
+    otherwise only the highest power is used.
     """
     def __init__(self, order: int, theta: OptTensor, lins: list[Any],
                  bias: OptTensor) -> None:

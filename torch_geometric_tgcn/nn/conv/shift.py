@@ -72,7 +72,8 @@ def _check_rows(beta: Tensor, num_rows: int, n_id: OptTensor) -> None:
 
 def scaled(scale: Tensor, raw: Tensor) -> Tensor:
     """``scale * raw``, for one number on the CPU."""
-    # With CUDA graphs, torch 2.11 crashes on one kept for the backward pass.
+    # With CUDA graphs, torch 2.11 crashes if a CPU scalar is saved for the
+    # backward pass.
     if torch.compiler.is_compiling() and raw.is_cuda:
         scale = scale.to(raw.device)
     return scale * raw

@@ -30,11 +30,14 @@ class State(NamedTuple):
     history: Tensor  # The summaries of the last batches measured, last first.
     is_measured: Tensor
     running_length: Tensor  # Format 1 has only this, and never measures.
-    # The length of a batch that fills the history, or 0. It is -1 in a new
-    # module, whose weights do not yet depend on the features' units.
+    # If the whole history comes from one batch, this is that batch's root mean
+    # square row norm, and otherwise 0. It is -1 in a new module, whose model
+    # has not been trained on any features yet.
     known_length: Tensor
-    # Each measurement winds it back. It is -1 for a format 1 that never saw
-    # training mode, which takes the length of each batch.
+    # It counts batches, to decide when to measure next, and each measurement
+    # sets it back. It is -1 after loading a checkpoint of format 1 that was
+    # never in training mode. Such a module scales each batch by that batch's
+    # own row norm.
     num_batches: Tensor
 
 
@@ -182,7 +185,8 @@ def _observe(x: Tensor, state: State, first_batches: int = 16,
 def _observe_if_new(x: Tensor, state: State) -> None:
     if bool((state.known_length < 0) & (state.is_measured == 0)):
         _observe(x, state)
-        # At half the weight it acts the same, but training starts afresh.
+        # Halving the measures and `is_measured` keeps their ratios, and so the
+        # output. The first training batch then measures again.
         for buffer in [state.centre, state.size, state.bound,
                        state.is_measured, state.running_length]:
             buffer.mul_(0.5)
