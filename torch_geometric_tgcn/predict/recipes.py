@@ -103,8 +103,8 @@ def _perceptron(name: str, size: Size, reads: list[str]) -> Recipe:
 
 
 def _trees(name: str, size: Size, reads: list[str]) -> Recipe:
-    return Recipe(name, 'boosting', {'reads': reads},
-                  int(100 * max(1, size.labels / 4000)**(1 / 3)),
+    num_trees = min(int(100 * max(1, size.labels / 4000)**(1 / 3)), 160)
+    return Recipe(name, 'boosting', {'reads': reads}, num_trees,
                   CALL + size.labels * (100 + size.outputs))
 
 
