@@ -23,8 +23,12 @@ def test_the_count_of_threads_comes_back_after_an_error():
 def test_the_predictor_trains_a_small_graph_on_one_thread(num_nodes, wanted,
                                                           monkeypatch):
     counts = set()
-    monkeypatch.setattr(trainer, 'fit',
-                        lambda *_, **__: counts.add(torch.get_num_threads()))
+
+    def run(self, run=trainer.Trainer.run):
+        counts.add(torch.get_num_threads())
+        run(self)
+
+    monkeypatch.setattr(trainer.Trainer, 'run', run)
     data = Data(x=torch.rand(num_nodes, 3), y=torch.arange(num_nodes) % 2,
                 edge_index=torch.randint(num_nodes, (2, num_nodes)))
     torch.set_num_threads(2)
